@@ -1,0 +1,128 @@
+// The model that every source fills and every format reads. It knows nothing of Ruby, BPF or Linux.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "rbpf/base/duration.h"
+#include "rbpf/profile/table.h"
+
+namespace rbpf::profile {
+
+enum class StringId : uint32_t { empty };
+enum class MappingId : uint32_t {};
+enum class FunctionId : uint32_t {};
+enum class FrameId : uint32_t {};
+enum class StackId : uint32_t { empty };
+enum class LabelSetId : uint32_t { empty };
+
+/// A frame's kind is its mapping: one of these, or an ELF file's path.
+inline constexpr std::string_view ruby_mapping = "[ruby]";
+inline constexpr std::string_view cfunc_mapping = "[cfunc]";
+inline constexpr std::string_view synthetic_mapping = "[synthetic]";
+
+/// Gives a struct equality and hashing over the listed members.
+#define RBPF_ROW(Type, ...)                                      \
+  auto members() const { return std::tie(__VA_ARGS__); }         \
+  bool operator==(const Type&) const = default;                  \
+  template <typename H> /* NOLINTNEXTLINE(*identifier-naming) */ \
+  friend H AbslHashValue(H hash, const Type& row) {              \
+    return H::combine(std::move(hash), row.members());           \
+  }
+
+struct Mapping {
+  StringId file;
+  RBPF_ROW(Mapping, file)
+};
+
+struct Function {
+  StringId name;
+  StringId file;
+  int32_t first_line;
+  MappingId mapping;
+  RBPF_ROW(Function, name, file, first_line, mapping)
+};
+
+struct Frame {
+  FunctionId function;
+  int32_t line;  ///< 0 when unknown
+  RBPF_ROW(Frame, function, line)
+};
+
+/// Stacks form a tree. A caller's id is always lower than its callee's.
+struct Stack {
+  StackId caller;
+  FrameId leaf;
+  RBPF_ROW(Stack, caller, leaf)
+};
+
+/// Numeric when `text` is empty.
+struct Label {
+  StringId key;
+  StringId text;
+  int64_t number;
+  RBPF_ROW(Label, key, text, number)
+};
+
+using LabelSet = std::vector<Label>;
+
+/// What tells samples apart. Their values are in Profile::values.
+struct Sample {
+  StackId stack;
+  LabelSetId labels;
+  int64_t timestamp_ns;  ///< Unix time, or 0 without a timeline
+  RBPF_ROW(Sample, stack, labels, timestamp_ns)
+};
+
+struct ValueType {
+  std::string name;
+  std::string unit;
+  bool operator==(const ValueType&) const = default;
+};
+
+struct Metadata {
+  std::vector<ValueType> sample_types;  ///< the last is the default
+  ValueType period_type;
+  int64_t period = 0;
+  int64_t start_ns = 0;  ///< Unix time
+  Duration duration{};
+  std::map<std::string, std::string> facts;  ///< stored as "rbpf.KEY=VALUE" comments
+};
+
+class Profile {
+ public:
+  explicit Profile(Metadata initial);
+
+  /// Every string is made printable() here, so formats need only their own quoting.
+  StringId intern(std::string_view bytes);
+  FunctionId intern_function(std::string_view name, std::string_view file, int32_t first_line,
+                             std::string_view mapping);
+  /// A frame that is no method, such as "(garbage collection)".
+  FrameId intern_synthetic(std::string_view name);
+  StackId push(StackId caller, FrameId leaf) { return stacks.intern({caller, leaf}); }
+
+  /// Adds to the sample's values, of which there is one per sample type.
+  void add(const Sample& sample, std::span<const int64_t> amounts);
+
+  std::string_view text(StringId id) const { return strings[id]; }
+  std::span<const int64_t> values(size_t sample_index) const;
+
+  Metadata metadata;
+  Table<StringId, std::string> strings;
+  Table<MappingId, Mapping> mappings;
+  Table<FunctionId, Function> functions;
+  Table<FrameId, Frame> frames;
+  Table<StackId, Stack> stacks;
+  Table<LabelSetId, LabelSet> label_sets;
+  Table<size_t, Sample> samples;
+
+ private:
+  std::vector<int64_t> values_;
+};
+
+}  // namespace rbpf::profile

@@ -1,0 +1,1 @@
+rbpf_module(base lib::absl lib::fmt lib::re2)

@@ -1,0 +1,16 @@
+#include "rbpf/base/error.h"
+
+#include <fmt/core.h>
+
+#include <system_error>
+
+namespace rbpf {
+
+Error::Error(std::string_view cause, std::string_view remedy)
+    : std::runtime_error(fmt::format("{}; {}", cause, remedy)) {}
+
+Error os_error(std::string_view action, int code, std::string_view remedy) {
+  return {fmt::format("{}: {}", action, std::generic_category().message(code)), remedy};
+}
+
+}  // namespace rbpf

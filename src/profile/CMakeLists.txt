@@ -1,0 +1,1 @@
+rbpf_module(profile rbpf_base)
