@@ -33,4 +33,21 @@ std::span<const int64_t> Profile::values(size_t sample_index) const {
   return std::span(values_).subspan(sample_index * width, width);
 }
 
+std::string Profile::fact(const std::string& key) const {
+  const auto found = metadata.facts.find(key);
+  return found == metadata.facts.end() ? "" : printable(found->second);
+}
+
+Column<StackId, uint32_t> Profile::depth_first_ranks() const {
+  // Going up, a stack takes its offset within its caller's subtree. Going down, offsets add up to ranks.
+  Column<StackId, uint32_t> sizes(stacks, 1);
+  Column<StackId, uint32_t> ranks(stacks);
+  for_each_stack_upwards([&](StackId id, const Stack& stack) {
+    ranks[id] = sizes[stack.caller];
+    sizes[stack.caller] += sizes[id];
+  });
+  for_each_stack([&](StackId id, const Stack& stack) { ranks[id] += ranks[stack.caller]; });
+  return ranks;
+}
+
 }  // namespace rbpf::profile

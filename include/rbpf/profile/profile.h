@@ -25,6 +25,7 @@ enum class LabelSetId : uint32_t { empty };
 inline constexpr std::string_view ruby_mapping = "[ruby]";
 inline constexpr std::string_view cfunc_mapping = "[cfunc]";
 inline constexpr std::string_view synthetic_mapping = "[synthetic]";
+inline constexpr std::string_view kernel_mapping = "[kernel]";
 
 /// Gives a struct equality and hashing over the listed members.
 #define RBPF_ROW(Type, ...)                                      \
@@ -111,6 +112,24 @@ class Profile {
 
   std::string_view text(StringId id) const { return strings[id]; }
   std::span<const int64_t> values(size_t sample_index) const;
+  /// The value of the default sample type, which is what reports show.
+  int64_t amount(size_t sample_index) const { return values(sample_index).back(); }
+  const Function& function_of(FrameId frame) const { return functions[frames[frame].function]; }
+  /// A fact of the metadata, made printable; empty if it is absent.
+  std::string fact(const std::string& key) const;
+
+  /// Calls `visit(id, stack)` for every stack but the empty one, callers before their callees.
+  template <typename Visit>
+  void for_each_stack(Visit visit) const {
+    for (uint32_t i = 1; i < stacks.size(); ++i) visit(StackId{i}, stacks[StackId{i}]);
+  }
+  /// The same, callees before their callers.
+  template <typename Visit>
+  void for_each_stack_upwards(Visit visit) const {
+    for (auto i = static_cast<uint32_t>(stacks.size() - 1); i > 0; --i) visit(StackId{i}, stacks[StackId{i}]);
+  }
+  /// Each stack's place in a depth-first walk of the tree.
+  Column<StackId, uint32_t> depth_first_ranks() const;
 
   Metadata metadata;
   Table<StringId, std::string> strings;

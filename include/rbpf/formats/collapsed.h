@@ -1,0 +1,12 @@
+#pragma once
+
+#include <iosfwd>
+
+#include "rbpf/profile/profile.h"
+
+namespace rbpf::formats {
+
+/// One line a stack: "root;caller;leaf SAMPLES".
+void write_collapsed(const profile::Profile& profile, std::ostream& out);
+
+}  // namespace rbpf::formats

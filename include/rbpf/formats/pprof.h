@@ -1,0 +1,12 @@
+#pragma once
+
+#include <iosfwd>
+
+#include "rbpf/profile/profile.h"
+
+namespace rbpf::formats {
+
+/// Writes gzipped pprof as it goes, so the memory needed is 8 bytes a stack and a sample.
+void write_pprof(const profile::Profile& profile, std::ostream& out);
+
+}  // namespace rbpf::formats

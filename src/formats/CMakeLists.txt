@@ -1,0 +1,2 @@
+rbpf_module(formats rbpf_profile lib::zlib)
+target_compile_definitions(rbpf_formats PRIVATE ZLIB_CONST)
