@@ -1,0 +1,87 @@
+# frozen_string_literal: true
+
+require "etc"
+require_relative "../system/support/harness"
+
+# What depends on the kernel and the architecture. scripts/test-kernels runs this inside each guest.
+class KernelTest < SystemTest
+  WORKLOAD = "#{__dir__}/workload.rb"
+  # Emulation makes loading RubyGems take seconds.
+  RUBY = [SYSTEM_RUBY, "--disable-gems"].freeze
+  PARANOID = "/proc/sys/kernel/perf_event_paranoid"
+  CAPABILITIES = %w[bpf perfmon sys_ptrace dac_read_search checkpoint_restore].freeze
+
+  def setup
+    # These tests change the kernel's settings.
+    assert Etc.uname[:release].start_with?("#{ENV.fetch("RBPF_GUEST_KERNEL")}."), "not in the guest"
+    File.write(PARANOID, "3")
+  end
+
+  def test_a_command_with_threads_and_forks
+    result = rbpf!("record", "-r", 499, "-o", "out.pb.gz", "--stats", "stats.json", "--", *RUBY, WORKLOAD, 6)
+    profile = Profile.new(scratch("out.pb.gz"))
+    used = result.out.lines.map(&:split).group_by(&:first).transform_values { |turns| turns.sum { Integer(_1.last) } }
+    assert_equal %w[Work#in_main Work#in_thread Work.in_child], used.keys
+
+    spinning = profile.total { _1.include?("Work#spin") }
+    used.each do |method, nanoseconds|
+      assert_in_delta 100.0 * nanoseconds / used.values.sum, 100.0 * profile.total { _1.include?(method) } / spinning, 3,
+                      method
+    end
+    assert_equal 5, labels(profile, "Work.in_child", "pid").size
+    assert_equal 5, labels(profile, "Work#in_thread", "tid").size
+    assert_equal ["second"], labels(profile, "Work#in_thread", "thread")
+    assert_whole_stack profile
+    assert_operator profile.unresolved_percent, :<, 1
+    assert_equal 0, JSON.parse(File.read(scratch("stats.json"))).fetch("lost_samples")
+  end
+
+  def test_attaching_to_a_running_process
+    pid = start_workload
+    assert_match(/Ruby #{Regexp.escape(RUBY_VERSION)}/i, rbpf!("doctor", "-p", pid).out)
+    rbpf!("record", "-p", pid, "-d", 2, "-o", "out.pb.gz")
+    assert_operator Profile.new(scratch("out.pb.gz")).share { _1.include?("Work#spin") }, :>, 90
+  end
+
+  def test_debians_perf_event_paranoid_needs_sys_admin
+    record = [RBPF, "record", "-p", start_workload, "-d", 1, "-o", "out.pb.gz"]
+    assert_refused execute(*with_only(CAPABILITIES), *record), 1, /perf_event_paranoid.*CAP_SYS_ADMIN/
+
+    File.write(PARANOID, "2")
+    execute!(*with_only(CAPABILITIES), *record)
+    assert_includes Profile.new(scratch("out.pb.gz")).names, "Work#spin"
+  end
+
+  def test_a_kernel_without_btf
+    hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "sh", RBPF]
+    assert_refused execute(*hidden, "record", "-o", "out.pb.gz", "--", *RUBY, "-e", ""), 1, /CONFIG_DEBUG_INFO_BTF/
+    doctor = execute(*hidden, "doctor")
+    assert_equal 1, doctor.status
+    assert_match(/CONFIG_DEBUG_INFO_BTF/, doctor.out)
+  end
+
+  private
+
+  def start_workload
+    start(*RUBY, WORKLOAD, 12, out: scratch("used")).tap { eventually("the workload") { File.size?(scratch("used")) } }
+  end
+
+  # Runs a command as an ordinary user who has these capabilities.
+  def with_only(capabilities)
+    File.chmod(0o777, scratch)
+    list = capabilities.map { "+#{_1}" }.join(",")
+    ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=#{list}", "--ambient-caps=#{list}"]
+  end
+
+  def labels(profile, method, key) = profile.select { _1.include?(method) }.map { _1.labels.fetch(key) }.uniq
+
+  def line_of(text) = File.readlines(WORKLOAD).index { _1.include?(text) } + 1
+
+  def assert_whole_stack(profile)
+    stack = profile.select { _1.include?("Work#in_main") && _1.names.first == "block in Work#spin" }.max_by(&:count).frames
+    assert_equal ["block in Work#spin", "Range#each", "Work#spin", "Work#in_main", "block in <main>",
+                  "Integer#times", "<main>"], stack.map(&:name)
+    assert_equal ["The hot line", "The hot line", "def in_main", "Work.new.in_main", "TURNS.times"].map { line_of(_1) },
+                 stack.select { _1.file == WORKLOAD }.map(&:line)
+  end
+end
