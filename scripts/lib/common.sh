@@ -117,8 +117,12 @@ install_node_modules() {
 
 # configure DIRECTORY OPTION...
 configure() {
-  local directory=$root/$1 generator=()
+  local directory=$root/$1 generator=() bpftool
   shift
+  # Ubuntu's /usr/sbin/bpftool is a wrapper that wants the running kernel's tools. Any kernel's will do for a build.
+  for bpftool in /usr/lib/linux-tools/*/bpftool; do
+    [[ ! -x $bpftool ]] || PATH=${bpftool%/*}:$PATH
+  done
   # A directory that was set up by hand keeps its generator.
   [[ -f $directory/CMakeCache.txt ]] || generator=(-G Ninja)
   quietly cmake -S "$root" -B "$directory" "${generator[@]}" "$@"
