@@ -11,6 +11,12 @@ namespace rbpf {
 class Error : public std::runtime_error {
  public:
   Error(std::string_view cause, std::string_view remedy);
+
+  /// "context: cause; remedy".
+  Error prefixed(std::string_view context) const;
+
+ private:
+  explicit Error(const std::string& line) : std::runtime_error(line) {}
 };
 
 /// The command line makes no sense. The program exits with 2.

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <elf.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rbpf/base/fd.h"
+
+struct Elf;
+
+namespace rbpf::os {
+
+/// A 64-bit ELF file that may be hostile. Addresses are link-time ones.
+class ElfFile {
+ public:
+  struct Segment {
+    uint64_t address;
+    uint64_t offset;
+    uint64_t size;  ///< in the file
+    uint32_t type;
+    uint32_t flags;
+  };
+
+  struct Relocation {
+    uint32_t type;
+    uint64_t value;  ///< its symbol's value plus its addend
+  };
+
+  /// Empty if it is no such file, or is beyond what any real one needs.
+  static std::optional<ElfFile> open(Fd file);
+
+  uint16_t machine() const { return machine_; }
+  const std::vector<Segment>& segments() const { return segments_; }
+
+  /// A defined symbol of the dynamic table, which stripping leaves alone.
+  std::optional<uint64_t> exported(std::string_view name) const;
+  /// Whether a name such as "GLIBC_2.17" begins so among those that the dynamic linker reads.
+  bool links_name_starting(std::string_view prefix) const;
+  std::optional<Relocation> relocation_at(uint64_t address) const;
+
+  /// Up to `size` bytes; fewer where the segment ends.
+  std::string bytes(uint64_t address, size_t size) const;
+
+  /// What to add to an address, given that the code at `offset` in the file is mapped at [start, end).
+  static std::optional<uint64_t> load_bias(std::span<const Segment> segments, uint64_t start, uint64_t end,
+                                           uint64_t offset);
+
+ private:
+  ElfFile() = default;
+  void read_dynamic_tables();
+
+  Fd file_;
+  std::shared_ptr<Elf> elf_;
+  uint16_t machine_ = 0;
+  std::vector<Segment> segments_;
+  // The first two point into what libelf has read.
+  std::span<const Elf64_Sym> symbols_;
+  std::string_view names_;
+  std::vector<size_t> relocation_sections_;
+};
+
+}  // namespace rbpf::os

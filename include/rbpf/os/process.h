@@ -1,0 +1,50 @@
+// What /proc says of a process. Pids are those of rbpf's own PID namespace.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rbpf/base/fd.h"
+
+namespace rbpf::os {
+
+/// Throws unless it may be opened. Returns no descriptor if the process is gone.
+Fd open_process_file(pid_t pid, std::string_view name, int flags);
+
+/// The process that has this process or thread id. Throws if there is none, or if it has exited.
+pid_t live_process_of(pid_t id);
+
+/// A value of /proc/PID/status, such as "PPid". Empty if the process is gone.
+std::string status_field(pid_t pid, std::string_view key);
+
+std::vector<std::string> environment_of(pid_t pid);
+
+/// In the process's own mount namespace. Empty if unknown.
+std::string working_directory_of(pid_t pid);
+
+struct CodeMapping {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t offset = 0;
+  uint64_t inode = 0;
+  std::string path;
+  bool is_main_program = false;
+};
+
+/// The executable mappings of files.
+std::vector<CodeMapping> code_mappings_of(pid_t pid);
+
+/// The very file that is mapped, even if its path has gone or lies in another mount namespace. No descriptor if the
+/// mapping has gone or is no regular file.
+Fd open_mapped_file(pid_t pid, const CodeMapping& mapping);
+
+/// A small file's text, at most `limit` bytes of it. Empty if it cannot be read.
+std::string read_text(const Fd& file, size_t limit = 1 << 22);
+std::string read_text(const char* path);
+
+}  // namespace rbpf::os

@@ -1,0 +1,1 @@
+rbpf_module(os rbpf_base lib::elf)

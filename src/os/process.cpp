@@ -1,0 +1,117 @@
+#include "rbpf/os/process.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <cinttypes>
+#include <filesystem>
+
+#include "rbpf/base/error.h"
+
+namespace rbpf::os {
+namespace {
+
+std::string link_target(pid_t pid, std::string_view name) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/{}", pid, name), ignored);
+}
+
+// The target chooses what a path leads to, and opening a device or a FIFO could block or have effects.
+Fd reopen_if_regular(const Fd& handle, std::optional<uint64_t> inode) {
+  struct stat status {};
+  if (fstat(handle.get(), &status) != 0 || !S_ISREG(status.st_mode) || (inode && status.st_ino != *inode)) return {};
+  return Fd(open(fmt::format("/proc/self/fd/{}", handle.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
+}  // namespace
+
+std::string read_text(const Fd& file, size_t limit) {
+  std::string text;
+  std::array<char, 8192> buffer;
+  for (ssize_t size = 0; text.size() < limit && (size = read(file.get(), buffer.data(), buffer.size())) > 0;) {
+    text.append(buffer.data(), size);
+  }
+  return text;
+}
+
+std::string read_text(const char* path) {
+  return std::string(absl::StripAsciiWhitespace(read_text(Fd(open(path, O_RDONLY | O_CLOEXEC)))));
+}
+
+Fd open_process_file(pid_t pid, std::string_view name, int flags) {
+  const std::string path = fmt::format("/proc/{}/{}", pid, name);
+  Fd file(open(path.c_str(), flags | O_CLOEXEC));
+  if (file || errno == ENOENT || errno == ESRCH) return file;
+  throw os_error(fmt::format("cannot open {}", path), errno,
+                 errno == EMFILE ? "raise the limit on open files"
+                                 : "run rbpf with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH");
+}
+
+std::string status_field(pid_t pid, std::string_view key) {
+  const std::string status = read_text(open_process_file(pid, "status", O_RDONLY));
+  for (absl::string_view line : absl::StrSplit(status, '\n')) {
+    if (absl::ConsumePrefix(&line, fmt::format("{}:\t", key))) return std::string(line);
+  }
+  return {};
+}
+
+pid_t live_process_of(pid_t id) {
+  pid_t pid = 0;
+  if (!absl::SimpleAtoi(status_field(id, "Tgid"), &pid)) {
+    throw Error(fmt::format("there is no process {}", id), "find its pid with `pgrep -a ruby`");
+  }
+  if (status_field(pid, "State").starts_with('Z') && status_field(pid, "Threads") == "1") {
+    throw Error(fmt::format("process {} has already exited", pid), "find a live one with `pgrep -a ruby`");
+  }
+  return pid;
+}
+
+std::vector<std::string> environment_of(pid_t pid) {
+  return absl::StrSplit(read_text(open_process_file(pid, "environ", O_RDONLY)), '\0', absl::SkipEmpty());
+}
+
+std::string working_directory_of(pid_t pid) { return link_target(pid, "cwd"); }
+
+std::vector<CodeMapping> code_mappings_of(pid_t pid) {
+  const std::string maps = read_text(open_process_file(pid, "maps", O_RDONLY), 1 << 24);
+  const std::string program = link_target(pid, "exe");
+  std::vector<CodeMapping> mappings;
+  for (const absl::string_view line : absl::StrSplit(maps, '\n')) {
+    const size_t path = line.find('/');
+    if (path == absl::string_view::npos) continue;
+    CodeMapping mapping;
+    std::array<char, 5> permissions{};
+    if (sscanf(std::string(line.substr(0, path)).c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64,
+               &mapping.start, &mapping.end, permissions.data(), &mapping.offset, &mapping.inode) != 5 ||
+        permissions[2] != 'x') {
+      continue;
+    }
+    mapping.path = std::string(line.substr(path));
+    mapping.is_main_program = mapping.path == program;
+    mappings.push_back(std::move(mapping));
+  }
+  return mappings;
+}
+
+Fd open_mapped_file(pid_t pid, const CodeMapping& mapping) {
+  const std::string link = mapping.is_main_program
+                               ? fmt::format("/proc/{}/exe", pid)
+                               : fmt::format("/proc/{}/map_files/{:x}-{:x}", pid, mapping.start, mapping.end);
+  const Fd handle(open(link.c_str(), O_PATH | O_CLOEXEC));
+  if (handle || errno != EPERM) return reopen_if_regular(handle, std::nullopt);
+
+  // map_files takes a capability of its own, which a file that is still in place does not need.
+  Fd file = reopen_if_regular(open_process_file(pid, "root" + mapping.path, O_PATH), mapping.inode);
+  if (!file) {
+    throw Error(fmt::format("{} is no longer the file that the process mapped", mapping.path),
+                "run rbpf with sudo, or give it CAP_CHECKPOINT_RESTORE");
+  }
+  return file;
+}
+
+}  // namespace rbpf::os
