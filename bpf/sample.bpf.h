@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Takes a sample of the current thread, whatever triggered it: the walk's platform in the kernel.
+#pragma once
+
+#include "maps.bpf.h"
+#include "rbpf/walk/thread.h"
+
+WALK_PLATFORM struct walker* walker_of(uint64_t handle) {
+  const uint32_t index = handle;
+  return bpf_map_lookup_elem(&walkers, &index);
+}
+
+WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_t hash) {
+  (void)w;
+  const uint32_t index = hash % WITNESS_BUCKETS;
+  return bpf_map_lookup_elem(&witnesses, &index);
+}
+
+// A wake-up costs more than several samples, so user space mostly drains on its own timer. It is woken for what it
+// must read before the target changes or exits, and when the ring has begun to fill.
+WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size) {
+  const uint64_t used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+  // The last eighth is kept for process events.
+  if (used + size > ring_size / 8 * 7) return -1;
+  const int is_filling = (used + size + BPF_RINGBUF_HDR_SZ) / (ring_size / 4) != used / (ring_size / 4);
+  return bpf_ringbuf_output(&ring, &w->sample, size,
+                            w->has_news || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+WALK_INLINE uint64_t thread_pointer_of(struct task_struct* task) {
+#ifdef __TARGET_ARCH_arm64
+  return BPF_CORE_READ(task, thread.uw.tp_value);
+#else
+  return BPF_CORE_READ(task, thread.fsbase);
+#endif
+}
+
+// An exec comes before libruby is mapped, and a dlopen may come at any time.
+WALK_INLINE void ask_for_ruby(struct walker* w, struct process* process, struct task_struct* task) {
+  const uint64_t code_pages = BPF_CORE_READ(task, mm, exec_vm);
+  walk_begin(w, code_pages == process->code_pages ? WALK_NOT_ATTACHED : WALK_NEW_CODE);
+  w->has_news = code_pages != process->code_pages;
+  process->code_pages = code_pages;
+}
+
+WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct process* process,
+                              struct task_struct* task) {
+  walk_begin(w, process->has_exited ? WALK_EXITING : WALK_OUTSIDE_RUBY);
+  const struct walk_layout* layout = bpf_map_lookup_elem(&layouts, &process->vm.layout_index);
+  if (!layout || process->has_exited) return;
+  w->view.layout = *layout;
+  w->vm = process->vm;
+  w->parent = process->parent_id;
+  w->cycles_at_fork = process->cycles_at_fork;
+  w->max_depth = max_depth;
+  walk_context(handle, walk_context_of(handle, w, thread_pointer_of(task)));
+}
+
+// `handle` picks a walker that nothing else can be using now.
+WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
+  const uint64_t ids = bpf_get_current_pid_tgid();
+  const uint32_t kernel_pid = ids >> 32;
+  struct process* process = bpf_map_lookup_elem(&processes, &kernel_pid);
+  if (!process) return;
+  struct walker* w = walker_of(handle);
+  if (!w) return;
+
+  struct task_struct* task = (struct task_struct*)bpf_get_current_task();
+  w->sample.time_ns = bpf_ktime_get_ns();
+  w->sample.weight = weight;
+  w->sample.process = process->id;
+  w->sample.lane = handle * WALK_LANES_PER_CPU + kernel_pid % WALK_LANES_PER_CPU;
+  w->sample.tid = pid_level ? visible_id(task) : (uint32_t)ids;
+  if (process->attached_id == process->id) {
+    walk_current(handle, w, process, task);
+  } else {
+    ask_for_ruby(w, process, task);
+  }
+  if (!w->sample.thread_name[0]) bpf_get_current_comm(w->sample.thread_name, 16);
+  walk_flush(w, WALK_SAMPLE);
+
+  // Timing a sample in sixteen is enough to see a rate that is too high.
+  const int is_timed = (w->sample.time_ns >> 4 & 15) == 0;
+  struct walk_counters* counters = w->is_lost || is_timed ? own_counters() : 0;
+  if (!counters) return;
+  if (w->is_lost) {
+    counters->lost_samples++;
+    counters->lost_weight += weight;
+  } else {
+    counters->timed_samples++;
+    // Capped, so that one pause of a virtual CPU does not look like a trend.
+    counters->timed_ns += walk_at_most(bpf_ktime_get_ns() - w->sample.time_ns, weight);
+    counters->timed_weight += weight;
+  }
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the programs and src/probe both know, beside the records.
+#pragma once
+
+#include "rbpf/walk/layout.h"
+
+enum { MAX_PROCESSES = 8192, MAX_LAYOUTS = 256, WITNESS_BUCKETS = 1 << 13 };
+
+// A process that is being followed. Only the kernel writes these, so that fork and exec cannot race with an update.
+struct process {
+  uint64_t id;
+  uint64_t attached_id;  // equals `id` when `vm` describes this program and not one before an exec
+  uint64_t parent_id;
+  uint64_t cycles_at_fork;
+  uint64_t start_time;
+  uint64_t code_pages;  // when user space was last asked to look for a Ruby
+  uint32_t pid;
+  uint32_t has_exited;
+  struct walk_vm vm;
+};
+
+struct attach_request {
+  uint64_t process;
+  uint64_t kernel_pid;
+  struct walk_vm vm;
+};

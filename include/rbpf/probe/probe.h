@@ -1,0 +1,78 @@
+// The kernel's side, seen from user space. Everything in the kernel goes when this does, or when rbpf is killed.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "rbpf/base/duration.h"
+#include "rbpf/walk/layout.h"
+#include "rbpf/walk/records.h"
+
+struct bpf_link;
+struct rbpf_bpf;
+
+namespace rbpf::probe {
+
+struct Options {
+  bool follow_children = true;
+  uint32_t max_depth = 2048;
+  uint32_t samples_per_second = 99;  ///< on each CPU, to size the ring
+};
+
+struct RawSample {
+  const walk_sample& header;
+  std::span<const walk_frame> frames;
+};
+
+/// A record is delivered again if its handler did not return.
+class Listener {
+ public:
+  virtual void on_sample(const RawSample& sample) = 0;
+  virtual void on_process(const walk_process_event& event) = 0;
+
+ protected:
+  ~Listener() = default;
+};
+
+class Ring;
+
+class Probe {
+ public:
+  /// Checks the requirements and loads the programs.
+  explicit Probe(const Options& options);
+  ~Probe();
+
+  /// Follows a process and, if children are followed, its descendants. Each is announced by an event.
+  void follow(pid_t pid);
+  /// The processes that are followed now, as the events that would announce them.
+  std::vector<walk_process_event> followed() const;
+
+  /// Lets the kernel walk a process's stacks, and those of its later forks.
+  void attach(const walk_process_event& process, const walk_layout& layout, walk_vm vm);
+
+  /// Samples every CPU at this period, in place of any earlier one.
+  void start_timers(Duration period);
+  void stop_timers() { timers_.clear(); }
+
+  /// Readable when there is something that should not wait.
+  int fd() const;
+  /// Delivers a bounded batch of records. Returns whether more are waiting.
+  bool drain(Listener& listener);
+
+  walk_counters counters() const;
+
+ private:
+  using Link = std::unique_ptr<bpf_link, int (*)(bpf_link*)>;
+
+  uint32_t index_of(const walk_layout& layout);
+
+  std::unique_ptr<rbpf_bpf, void (*)(rbpf_bpf*)> skeleton_;
+  std::unique_ptr<Ring> ring_;
+  std::vector<Link> timers_;
+  std::vector<walk_layout> layouts_;
+};
+
+}  // namespace rbpf::probe

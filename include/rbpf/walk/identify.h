@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// From a frame's addresses to its witness, through a cache that spares the reads.
+#pragma once
+
+#include "rbpf/walk/walker.h"
+#include "rbpf/walk/witness.h"
+
+WALK_INLINE uint64_t walk_key(uint64_t kind, uint64_t iseq, uint64_t entry) {
+  return kind * 0x8cb92ba72f3d8dd7ULL + iseq * 0xa0761d6478bd642fULL + entry * 0xe7037ed1a0b428dbULL;
+}
+
+WALK_INLINE struct walk_bucket* walk_bucket_for(const struct walker* w, uint64_t key) {
+  return walk_bucket_of(w, walk_mix(key, w->sample.process));
+}
+
+WALK_INLINE int walk_recall(struct walker* w, uint64_t key) {
+  const struct walk_bucket* bucket = walk_bucket_for(w, key);
+  if (!bucket || walk_phase(&w->gc) == WALK_MOVING) return 0;
+  for (unsigned i = 0; i < WALK_BUCKET_SLOTS; i++) {
+    const uint64_t witness = *(const volatile uint64_t*)&bucket->slots[i].witness;
+    const uint64_t stamp = (bucket->slots[i].check ^ witness) - key;
+    if (stamp != w->stamp && stamp != w->old_stamp) continue;
+    w->witness = witness;
+    w->witness_is_old = stamp == w->old_stamp;
+    return 1;
+  }
+  return 0;
+}
+
+WALK_STEP walk_remember(uint64_t handle, uint64_t key) {
+  struct walker* w = walker_of(handle);
+  struct walk_bucket* bucket = w ? walk_bucket_for(w, key) : 0;
+  if (!bucket) return 0;
+  const uint64_t check = (key + (w->witness_is_old ? w->old_stamp : w->stamp)) ^ w->witness;
+  for (unsigned i = 0; i < WALK_BUCKET_SLOTS; i++) {
+    if (bucket->slots[i].witness != w->witness) continue;
+    bucket->slots[i].check = check;
+    return 0;
+  }
+  for (unsigned i = WALK_BUCKET_SLOTS - 1; i > 0; i--) bucket->slots[i] = bucket->slots[i - 1];
+  bucket->slots[0].check = check;
+  bucket->slots[0].witness = w->witness;
+  w->has_news = 1;
+  return 0;
+}
+
+WALK_STEP walk_take_witness(uint64_t handle, uint64_t iseq) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  const struct walk_witness witness = walk_witness_of(&w->view, iseq, w->entry, w->copy);
+  if (!witness.hash) return 0;
+  // Nothing ages without a collection, so what is old in a child that has had none came from its parent.
+  const int inherited = witness.is_old && w->gc.cycles == w->cycles_at_fork;
+  w->witness = walk_sign(witness.hash, inherited ? w->parent : w->sample.process);
+  // While a major collection marks, even an old object may be about to die.
+  w->witness_is_old = witness.is_old && walk_phase(&w->gc) == WALK_SETTLED;
+  return 1;
+}
+
+// Whether a frame's kind, code and method belong together. They need not in a frame that is half written.
+WALK_INLINE int walk_is_coherent(const struct walker* w, uint64_t kind, uint64_t iseq) {
+  const struct walk_view* view = &w->view;
+  if (kind == RUBY_METHOD_FRAME) {
+    const uint64_t definition = walk_member(w->copy, view->layout.entry_definition);
+    return w->entry && iseq == walk_word(view, definition + view->layout.definition_iseq);
+  }
+  if (kind == RUBY_BLOCK_FRAME) {
+    const uint64_t body = walk_word(view, iseq + view->layout.iseq_body);
+    return (uint32_t)walk_word(view, body + view->layout.body_type) == RUBY_ISEQ_BLOCK;
+  }
+  return kind == RUBY_C_FRAME ? w->entry != 0 : iseq != 0;
+}
+
+// Sets w->witness. `slot` is the environment's method slot, and w->entry becomes the method entry that it leads to.
+WALK_STEP walk_identify(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t slot, uint64_t is_suspect) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  w->entry = slot;
+  w->witness = WALK_UNREADABLE;
+  if (walk_recall(w, walk_key(kind, iseq, slot))) return 0;
+
+  if (slot) walk_read(&w->view, w->copy, 40, slot);
+  if (slot && (w->copy[0] & RUBY_INTERNAL_MASK) == RUBY_SPECIAL_VARIABLES) {
+    // A call that has set $~ keeps its entry in an object that lives no longer than the call.
+    w->entry = w->copy[1];
+    if (walk_recall(w, walk_key(kind, iseq, w->entry))) return 0;
+    walk_read(&w->view, w->copy, 40, w->entry);
+  }
+  if (is_suspect && !walk_is_coherent(w, kind, iseq)) return 0;
+  if (walk_take_witness(handle, iseq)) walk_remember(handle, walk_key(kind, iseq, w->entry));
+  return 0;
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the walk must be told about a Ruby build and about one process that runs it.
+#pragma once
+
+#include <stdint.h>
+
+// Byte offsets, named STRUCT_MEMBER, unless the name says otherwise. 0 stands for "this Ruby has none" wherever
+// the member cannot be a struct's first. These come from layouts/*.json.
+#define WALK_LAYOUT_FIELDS(X)                                                                                          \
+  X(frame_size)                                                                                                        \
+  X(frame_pc) X(frame_sp) X(frame_iseq) X(frame_ep) X(frame_jit_return) X(leaf_may_be_stale) X(ec_stack)               \
+      X(ec_stack_size) X(ec_cfp) X(ec_fiber) X(ec_thread) X(thread_vm) X(thread_ec) X(thread_pthread) X(thread_ractor) \
+          X(iseq_body) X(body_type) X(body_size) X(body_bytecode) X(body_path) X(body_label) X(body_first_line)        \
+              X(entry_definition) X(entry_owner) X(definition_iseq) X(definition_id) X(definition_serial)              \
+                  X(class_extension) X(extension_serial) X(string_length_in_flags) X(array_length_mask) X(old_flags)   \
+                      X(has_compaction)
+
+struct walk_layout {
+#define WALK_DECLARE(name) uint16_t name;
+  WALK_LAYOUT_FIELDS(WALK_DECLARE)
+#undef WALK_DECLARE
+  // These drift between builds and patch releases, so they come from the binary.
+  uint16_t thread_status;
+  uint16_t thread_name;
+  uint16_t fiber_prev;
+  uint16_t vm_lock_owner;
+  uint16_t gc_flags;
+  uint16_t gc_count;
+  uint16_t gc_major_count;  // followed by the count of compactions
+};
+
+enum walk_ec_place {
+  WALK_EC_GLOBAL,       // at ec_offset, for whichever thread holds the GVL
+  WALK_EC_STATIC_TLS,   // at ec_offset from the thread pointer
+  WALK_EC_DYNAMIC_TLS,  // at ec_offset in the TLS block that the thread's DTV lists at dtv_slot
+};
+
+// Addresses in one process.
+struct walk_vm {
+  uint64_t vm;
+  uint64_t objspace;
+  uint64_t zjit_entry;  // of a word that is set once ZJIT is on; 0 without ZJIT
+  uint64_t ec_offset;
+  int32_t dtv_pointer;  // from the thread pointer
+  uint32_t dtv_slot;
+  uint32_t ec_place;
+  uint32_t layout_index;
+};

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Reading CRuby's objects over one primitive, in C that compiles both for BPF and, as C++, for the host.
+#pragma once
+
+#include "rbpf/walk/cruby.h"
+#include "rbpf/walk/layout.h"
+
+#define WALK_INLINE static inline __attribute__((always_inline))
+
+struct walk_view {
+  struct walk_layout layout;
+  const void* memory;  // whatever walk_read needs
+};
+
+// Returns 0, or fills `to` with zeros. Callers mostly ignore the result, since zeros fail every later check.
+#ifdef __bpf__
+WALK_INLINE long walk_read(const struct walk_view* view, void* to, uint32_t size, uint64_t address) {
+  (void)view;
+  return bpf_probe_read_user(to, size, (const void*)address);
+}
+// Hides what the compiler knows of a value, so that it keeps the bound check that the verifier needs.
+#define WALK_OPAQUE(value) asm volatile("" : "+r"(value))
+#else
+long walk_read(const struct walk_view* view, void* to, uint32_t size, uint64_t address);
+#define WALK_OPAQUE(value) (void)0
+#endif
+
+WALK_INLINE uint64_t walk_masked(uint64_t value, uint64_t mask) {
+  WALK_OPAQUE(value);
+  return value & mask;
+}
+
+WALK_INLINE uint64_t walk_at_most(uint64_t value, uint64_t limit) {
+  WALK_OPAQUE(value);
+  if (value > limit) value = limit;
+  WALK_OPAQUE(value);
+  return value;
+}
+
+WALK_INLINE uint64_t walk_word(const struct walk_view* view, uint64_t address) {
+  uint64_t word = 0;
+  walk_read(view, &word, sizeof word, address);
+  return word;
+}
+
+// A member of a struct whose first 128 bytes or fewer were copied.
+WALK_INLINE uint64_t walk_member(const uint64_t* copy, uint64_t offset) {
+  return *(const uint64_t*)((const char*)copy + walk_masked(offset, 0x78));
+}
+
+WALK_INLINE int walk_is_object(uint64_t value) { return value > 0xff && (value & 7) == 0; }
+
+WALK_INLINE int walk_is_old(const struct walk_view* view, uint64_t flags) {
+  return (flags & view->layout.old_flags) == view->layout.old_flags;
+}
+
+WALK_INLINE uint64_t walk_mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+  hash = (hash ^ (hash >> 32)) * 0xd6e8feb86659fd93ULL;
+  return hash ^ (hash >> 32);
+}
+
+// The bytes of a String or the items of an Array. `address` is 0 if the value is something else.
+struct walk_span {
+  uint64_t address;
+  uint64_t length;
+  uint64_t flags;
+};
+
+WALK_INLINE struct walk_span walk_span_of(const struct walk_view* view, uint64_t value, uint64_t type) {
+  uint64_t words[5] = {0};
+  if (walk_is_object(value)) walk_read(view, words, sizeof words, value);
+  struct walk_span span = {0, words[2], words[0]};
+  if ((span.flags & RUBY_TYPE_MASK) != type) return span;
+  if (type == RUBY_ARRAY) {
+    span.address = span.flags & RUBY_ARRAY_EMBEDDED ? value + 16 : words[4];
+    if (span.flags & RUBY_ARRAY_EMBEDDED) span.length = span.flags >> 15 & view->layout.array_length_mask;
+  } else if (span.flags & RUBY_STRING_ON_HEAP) {
+    span.address = words[3];
+  } else if (view->layout.string_length_in_flags) {
+    span.address = value + 16;
+    span.length = span.flags >> 14 & 0x1f;
+  } else {
+    span.address = value + 24;
+  }
+  return span;
+}
+
+// An iseq's path is a String, or an Array of that and the real path. Returns the best String of them.
+WALK_INLINE uint64_t walk_path_string(const struct walk_view* view, uint64_t path) {
+  const struct walk_span pair = walk_span_of(view, path, RUBY_ARRAY);
+  if (!pair.address) return path;
+  uint64_t items[2] = {0};
+  walk_read(view, items, sizeof items, pair.address);
+  return walk_is_object(items[1]) ? items[1] : items[0];
+}

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The walk of one thread's control frames, from the root to the leaf.
+//
+// Cost follows the number of reads, not their size. So a chunk of frames is copied in one read, the values under
+// them in a second, and only the frames that differ from the lane's last stack are looked at any further.
+#pragma once
+
+#include "rbpf/walk/identify.h"
+
+enum {
+  WALK_BATCH_FRAMES = 8,
+  WALK_CHUNK_FRAMES = 256,
+  WALK_MAX_BLOCK_NESTING = 64,
+};
+
+// The three words that end at a frame's ep.
+struct walk_env {
+  uint64_t slot;
+  uint64_t parent;
+  uint64_t flags;
+};
+
+WALK_INLINE const uint64_t* walk_copied_value(const struct walker* w, uint64_t offset) {
+  return (const uint64_t*)((const char*)w->values + walk_masked(offset, WALK_VALUE_BYTES - 8));
+}
+
+WALK_INLINE struct walk_env walk_env_at(struct walker* w, uint64_t ep) {
+  const uint64_t offset = ep - 16 - w->values_start;
+  const uint64_t* words = w->copy;
+  if (offset < w->values_size && offset + sizeof(struct walk_env) <= w->values_size) {
+    words = walk_copied_value(w, offset);
+  } else {
+    walk_read(&w->view, w->copy, sizeof(struct walk_env), ep - 16);
+  }
+  const struct walk_env env = {words[0], words[1], words[2]};
+  return env;
+}
+
+WALK_INLINE int walk_ends_chain(struct walk_env env) {
+  return (env.flags & (RUBY_ENV_LOCAL | RUBY_ENV_DEFINE_METHOD)) != 0;
+}
+
+// The slot of an environment that ends a chain, if it leads to a method entry.
+WALK_INLINE uint64_t walk_method_slot(struct walk_env env) {
+  const uint64_t kind = env.flags & RUBY_FRAME_KIND_MASK;
+  return kind == RUBY_METHOD_FRAME || kind == RUBY_C_FRAME || env.flags & RUBY_ENV_DEFINE_METHOD ? env.slot : 0;
+}
+
+// Leaves in w->entry the method slot of the environments around a block. Returns 0 if their chain is broken.
+WALK_STEP walk_find_method(uint64_t handle, uint64_t parent) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  for (unsigned i = 0; i < WALK_MAX_BLOCK_NESTING; i++) {
+    const struct walk_env env = walk_env_at(w, parent & ~(uint64_t)3);
+    if (!(env.flags & 1)) break;
+    if (walk_ends_chain(env)) {
+      w->entry = walk_method_slot(env);
+      return 1;
+    }
+    parent = env.parent;
+  }
+  return 0;
+}
+
+WALK_INLINE struct walk_history* walk_history_of(struct walker* w) {
+  return &w->histories[walk_masked(w->sample.lane, WALK_LANES_PER_CPU - 1)];
+}
+
+WALK_INLINE void walk_flush(struct walker* w, enum walk_record_type type) {
+  w->sample.type = type;
+  const uint64_t count = walk_at_most(w->sample.count, WALK_RECORD_FRAMES);
+  w->sample.kept = w->depth - count;
+  if (!w->is_lost && walk_emit(w, sizeof w->sample + count * sizeof *w->frames)) w->is_lost = 1;
+  w->sample.count = 0;
+  // After a loss the two sides disagree about the lane, so it starts anew.
+  walk_history_of(w)->depth = w->is_lost ? 0 : walk_at_most(w->depth, WALK_HISTORY_FRAMES);
+}
+
+WALK_STEP walk_add(uint64_t handle, uint64_t witness, uint64_t pc, uint64_t iseq, uint64_t history_word) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  if (w->sample.count == WALK_RECORD_FRAMES) walk_flush(w, WALK_SAMPLE_PART);
+  const struct walk_frame frame = {witness, pc, iseq, w->entry};
+  w->frames[walk_masked(w->sample.count++, WALK_RECORD_FRAMES - 1)] = frame;
+  const uint64_t depth = w->depth++;
+  if (depth < WALK_HISTORY_FRAMES)
+    walk_history_of(w)->frames[walk_masked(depth, WALK_HISTORY_FRAMES - 1)] = history_word;
+  return 0;
+}
+
+// A frame that is current but not yet filled in still shows an earlier call. The new call's environment is written
+// first, and gives it away by lying between the caller's values and the stale ep.
+WALK_STEP walk_leaf_is_stale(uint64_t handle) {
+  const struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  const struct walk_layout* layout = &w->view.layout;
+  const uint64_t* caller = (const uint64_t*)((const char*)w->control + walk_masked(layout->frame_size, 0x78));
+  const uint64_t first = walk_member(caller, layout->frame_sp) - w->values_start;
+  uint64_t end = walk_member(w->control, layout->frame_ep) - w->values_start;
+  if (end < first && first <= w->values_size) return 1;
+  if (end > w->values_size) end = w->values_size;
+  for (uint64_t i = 0; i < 64; i++) {
+    if (first + 8 * i >= end) break;
+    const uint64_t kind = *walk_copied_value(w, first + 8 * i) & ~(uint64_t)0xfffe;
+    if (kind == RUBY_METHOD_FRAME || kind == RUBY_BLOCK_FRAME || kind == RUBY_C_FRAME) return 1;
+  }
+  return 0;
+}
+
+// Compiled code keeps a frame's pc up to date only across calls.
+WALK_INLINE int walk_leaf_pc_is_stale(const struct walker* w) {
+  const uint64_t jit_return = w->view.layout.frame_jit_return;
+  return (jit_return && walk_member(w->control, jit_return)) ||
+         (w->vm.zjit_entry && walk_word(&w->view, w->vm.zjit_entry));
+}
+
+WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, const uint64_t* frame, int is_leaf) {
+  const struct walk_layout* layout = &w->view.layout;
+  const int is_suspect = is_leaf && layout->leaf_may_be_stale && !w->sample.gc_activity;
+  if (is_suspect && walk_leaf_is_stale(handle)) return;
+
+  const struct walk_env env = walk_env_at(w, walk_member(frame, layout->frame_ep));
+  const uint64_t kind = env.flags & RUBY_FRAME_KIND_MASK;
+  if (kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME) return;
+  uint64_t iseq = 0;
+  uint64_t pc = 0;
+  if (kind != RUBY_C_FRAME) {
+    iseq = walk_member(frame, layout->frame_iseq);
+    pc = walk_member(frame, layout->frame_pc);
+    // Loading an extension pushes a frame with no code.
+    if (kind == RUBY_TOP_FRAME && !pc) return;
+    if (is_leaf && walk_leaf_pc_is_stale(w)) pc = 0;
+  }
+
+  int found = (env.flags & 1) != 0;
+  uint64_t slot = walk_method_slot(env);
+  if (found && !walk_ends_chain(env)) {
+    found = walk_find_method(handle, env.parent);
+    slot = w->entry;
+  }
+
+  const uint64_t key = walk_key(kind, iseq, slot) + pc * 0x589965cc75374cc3ULL;
+  const struct walk_history* history = walk_history_of(w);
+  if (found && w->sample.count == 0 && w->depth < history->depth) {
+    const uint64_t stamp = history->frames[walk_masked(w->depth, WALK_HISTORY_FRAMES - 1)] - key;
+    if (stamp == w->stamp || stamp == w->old_stamp) {
+      w->depth++;
+      return;
+    }
+  }
+
+  w->witness = WALK_UNREADABLE;
+  if (found) walk_identify(handle, kind, iseq, slot, is_suspect);
+  if (w->witness == WALK_UNREADABLE) {
+    if (!is_suspect) walk_add(handle, WALK_UNREADABLE, 0, 0, 0);
+    return;
+  }
+  const int is_old = w->witness_is_old && w->entry == slot;
+  walk_add(handle, w->witness, pc, iseq, key + (is_old ? w->old_stamp : w->stamp));
+}
+
+// Walks some of the copied frames, all but the thread's leaf. Returns 0 when none is left.
+WALK_STEP walk_batch(uint64_t handle) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  for (unsigned i = 0; i < WALK_BATCH_FRAMES; i++) {
+    if (w->unread <= (w->holds_leaf ? w->view.layout.frame_size : 0)) return 0;
+    w->unread -= w->view.layout.frame_size;
+    const char* frame = (const char*)w->control + walk_masked(w->unread, WALK_CONTROL_BYTES - 8);
+    walk_frame_at(handle, w, (const uint64_t*)frame, 0);
+  }
+  return 1;
+}
+
+WALK_STEP walk_leaf(uint64_t handle) {
+  struct walker* w = walker_of(handle);
+  if (w) walk_frame_at(handle, w, w->control, 1);
+  return 0;
+}
+
+// Copies the values of the frames in w->control. Pages past the live stack are absent, so the extent is exact.
+// Whatever is missed here is read on its own later.
+WALK_INLINE void walk_copy_values(struct walker* w, const struct walk_fiber* fiber) {
+  const struct walk_layout* layout = &w->view.layout;
+  const char* oldest = (const char*)w->control + walk_masked(w->unread - layout->frame_size, WALK_CONTROL_BYTES - 8);
+  const uint64_t start = walk_member((const uint64_t*)oldest, layout->frame_sp) - 1024;
+  const uint64_t end = walk_member(w->control, layout->frame_sp);
+  w->values_start = start > fiber->values && start < fiber->leaf ? start : fiber->values;
+  const uint64_t size = walk_at_most(end - w->values_start, WALK_VALUE_BYTES);
+  w->values_size = end > w->values_start && !walk_read(&w->view, w->values, size, w->values_start) ? size : 0;
+}
+
+// Walks the next frames of the outermost unfinished fiber. Returns 0 when the stack is done.
+WALK_STEP walk_chunk(uint64_t handle) {
+  struct walker* w = walker_of(handle);
+  if (!w || !w->fiber_count || w->is_lost) return 0;
+  struct walk_fiber* fiber = &w->fibers[walk_masked(w->fiber_count - 1, WALK_MAX_FIBERS - 1)];
+  const uint64_t frame_size = w->view.layout.frame_size;
+  uint64_t count = (fiber->end - fiber->leaf) / frame_size;
+
+  const int in_gap = w->gap && !w->before_gap;
+  if (in_gap) {
+    count = walk_at_most(count, w->gap);
+    w->gap -= count;
+    if (!w->gap) walk_add(handle, WALK_TRUNCATED, 0, 0, 0);
+  } else {
+    count = walk_at_most(walk_at_most(count, WALK_CHUNK_FRAMES), WALK_CONTROL_BYTES / frame_size);
+    if (w->gap) count = walk_at_most(count, w->before_gap);
+    if (w->gap) w->before_gap -= count;
+  }
+  fiber->end -= count * frame_size;
+  if (fiber->end == fiber->leaf) w->fiber_count--;
+  if (in_gap || !count) return 1;
+
+  w->holds_leaf = w->fiber_count == 0;
+  w->unread = count * frame_size;
+  // One frame more is always there, and is the leaf's caller in a chunk of one.
+  if (walk_read(&w->view, w->control, walk_at_most(w->unread + frame_size, sizeof w->control), fiber->end)) {
+    walk_add(handle, WALK_UNREADABLE, 0, 0, 0);
+    return 1;
+  }
+  walk_copy_values(w, fiber);
+  for (unsigned i = 0; i < WALK_CHUNK_FRAMES / WALK_BATCH_FRAMES && walk_batch(handle); i++) {
+  }
+  if (w->holds_leaf) walk_leaf(handle);
+  return 1;
+}
+
+// Walks the fibers that w lists, which hold `total` frames, keeping both ends if they are too many.
+WALK_STEP walk_fibers(uint64_t handle, uint64_t total) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  w->gap = total > w->max_depth ? total - w->max_depth : 0;
+  w->before_gap = w->max_depth / 2;
+  for (unsigned i = 0; i < WALK_MAX_DEPTH / 128 + WALK_MAX_FIBERS + 4 && walk_chunk(handle); i++) {
+  }
+  return 0;
+}

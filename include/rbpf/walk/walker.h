@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The state of one stack walk, and what the walk needs from the platform that it runs on.
+#pragma once
+
+#include "rbpf/walk/gc.h"
+#include "rbpf/walk/records.h"
+
+enum {
+  WALK_CONTROL_BYTES = 1 << 14,
+  WALK_VALUE_BYTES = 1 << 15,
+  WALK_HISTORY_FRAMES = 1 << 10,
+  WALK_MAX_FIBERS = 1 << 5,
+  WALK_BUCKET_SLOTS = 4,
+};
+
+// The last stack sent on a lane, root first. Each word is a frame's key plus the stamp under which it holds.
+struct walk_history {
+  uint64_t depth;
+  uint64_t frames[WALK_HISTORY_FRAMES];
+};
+
+// Witnesses of recent frames, shared by all CPUs without a lock: a torn slot fails its check.
+struct walk_bucket {
+  struct {
+    uint64_t check;  // (key + stamp) ^ witness
+    uint64_t witness;
+  } slots[WALK_BUCKET_SLOTS];
+};
+
+// One fiber's control frames. They grow downwards, and its values upwards, in one block.
+struct walk_fiber {
+  uint64_t values;
+  uint64_t leaf;
+  uint64_t end;  // of the frames that are yet to be walked
+};
+
+struct walker {
+  // Set before the walk.
+  struct walk_view view;
+  struct walk_vm vm;
+  uint64_t parent;          // the process that this one forked from
+  uint64_t cycles_at_fork;  // ~0 if its objects cannot be told from the parent's
+  uint64_t max_depth;
+
+  // Results beside the record.
+  uint64_t has_news;  // a frame was not seen lately, so user space should read it soon
+  uint64_t is_lost;
+
+  // A stamp is a hash of the process and an epoch. What was learnt under either of these still holds.
+  uint64_t stamp, old_stamp;
+  struct walk_gc gc;
+  uint64_t thread;
+  uint64_t depth;
+  uint64_t fiber_count;
+  uint64_t before_gap, gap;  // frames to walk until the truncated part, and its length
+  uint64_t unread;           // bytes of `control`
+  uint64_t holds_leaf;
+  uint64_t values_start, values_size;
+
+  // What steps return, since Linux 5.10 passes only scalars to and from them.
+  uint64_t entry, witness, witness_is_old;
+
+  uint64_t copy[16];
+  struct walk_fiber fibers[WALK_MAX_FIBERS];
+  struct walk_sample sample;
+  struct walk_frame frames[WALK_RECORD_FRAMES];
+  uint64_t control[WALK_CONTROL_BYTES / 8 + 32];
+  uint64_t values[WALK_VALUE_BYTES / 8 + 4];
+  struct walk_history histories[WALK_LANES_PER_CPU];
+};
+
+// A step is verified once and on its own, which is what lets a walk of any depth load on Linux 5.10.
+// Its first argument is a handle, from which walker_of finds the state.
+#ifdef __bpf__
+#define WALK_STEP __attribute__((noinline)) int
+#define WALK_PLATFORM WALK_INLINE
+#else
+#define WALK_STEP static inline int
+#define WALK_PLATFORM
+#endif
+
+WALK_PLATFORM struct walker* walker_of(uint64_t handle);
+WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_t hash);
+// Sends `size` bytes from w->sample on. Returns 0 on success.
+WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size);

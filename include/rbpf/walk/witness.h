@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A witness is a hash of what a frame's code was at the instant of the sample.
+//
+// Addresses are freed, reused and moved before user space gets to read them, so they cannot name a method. A witness
+// can: user space believes what it read only if that gives the same witness, and may then cache it for good.
+#pragma once
+
+#include "rbpf/walk/objects.h"
+#include "rbpf/walk/records.h"
+
+struct walk_witness {
+  uint64_t hash;  // 0 if these are not the objects of a frame
+  int is_old;     // they stay as they are until a major collection
+};
+
+WALK_INLINE uint64_t walk_mix_text(const struct walk_view* view, uint64_t hash, uint64_t string) {
+  const struct walk_span text = walk_span_of(view, string, RUBY_STRING);
+  hash = walk_mix(hash, text.length);
+  // A C literal cannot change, and its page may be absent, where only user space could read it.
+  if (text.flags & RUBY_STRING_ON_HEAP && text.flags & RUBY_STRING_STATIC) return walk_mix(hash, text.address);
+  uint64_t tail[10] = {0};
+  const uint64_t size = walk_at_most(text.length, sizeof tail);
+  walk_read(view, tail, size, text.address + text.length - size);
+  for (unsigned i = 0; i < sizeof tail / sizeof *tail; i++) hash = walk_mix(hash, tail[i]);
+  return hash;
+}
+
+// `copy` is room for 16 words, which the BPF stack cannot spare.
+WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, uint64_t iseq, uint64_t entry,
+                                                uint64_t* copy) {
+  const struct walk_layout* layout = &view->layout;
+  const struct walk_witness none = {0, 0};
+  struct walk_witness witness = {1, 1};
+
+  if (entry) {
+    walk_read(view, copy, 40, entry);
+    if ((copy[0] & RUBY_INTERNAL_MASK) != RUBY_METHOD_ENTRY) return none;
+    witness.is_old = walk_is_old(view, copy[0]);
+    const uint64_t owner = walk_member(copy, layout->entry_owner);
+    const uint64_t definition = walk_member(copy, layout->entry_definition);
+    const uint64_t last = layout->definition_serial ? layout->definition_serial : layout->definition_id;
+    if (walk_read(view, copy, walk_masked(last, 0x78) + 8, definition)) return none;
+    witness.hash = walk_mix(walk_mix(walk_mix(witness.hash, owner), definition), walk_member(copy, last));
+    if (!layout->definition_serial) {
+      const uint64_t extension = walk_word(view, owner + layout->class_extension);
+      witness.hash = walk_mix(witness.hash, walk_word(view, extension + layout->extension_serial));
+    }
+    // A serial is never used twice, so it vouches for the method's own code too.
+    if (!iseq || (layout->definition_serial && iseq == walk_member(copy, layout->definition_iseq) &&
+                  (copy[0] & RUBY_DEFINITION_TYPE_MASK) == RUBY_DEFINITION_ISEQ)) {
+      witness.hash = walk_mix(witness.hash, iseq != 0);
+      return witness;
+    }
+  }
+
+  walk_read(view, copy, 40, iseq);
+  if ((copy[0] & RUBY_INTERNAL_MASK) != RUBY_ISEQ) return none;
+  witness.is_old &= walk_is_old(view, copy[0]);
+  const uint64_t body = walk_member(copy, layout->iseq_body);
+  if (walk_read(view, copy, 128, body)) return none;
+  witness.hash = walk_mix(walk_mix(witness.hash, body), walk_member(copy, layout->body_bytecode));
+  witness.hash = walk_mix(witness.hash, walk_member(copy, layout->body_size));
+  // The first line, and the span of source that follows it.
+  for (unsigned i = 0; i < 3; i++) {
+    witness.hash = walk_mix(witness.hash, walk_member(copy, layout->body_first_line + 8 * i));
+  }
+  witness.hash = walk_mix_text(view, witness.hash, walk_member(copy, layout->body_label));
+  witness.hash = walk_mix_text(view, witness.hash, walk_path_string(view, walk_member(copy, layout->body_path)));
+  return witness;
+}
+
+// Serials and addresses repeat from process to process, so what is sent is tied to the one that made the objects.
+WALK_INLINE uint64_t walk_sign(uint64_t hash, uint64_t process) { return walk_mix(hash, process) | 2; }

@@ -1,0 +1,176 @@
+#include "rbpf/probe/probe.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <fmt/core.h>
+#include <linux/perf_event.h>
+#include <malloc.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "rbpf/base/error.h"
+#include "rbpf/base/fd.h"
+#include "rbpf/probe/requirements.h"
+#include "ring.h"
+#include "shared.h"
+// After shared.h, whose types it names.
+#include "rbpf.skel.h"
+
+namespace rbpf::probe {
+namespace {
+
+Error kernel_error(std::string_view action, int code) {
+  if (code == EPERM || code == EACCES) return os_error(action, code, privilege_remedy());
+  return os_error(action, code, "run again with RBPF_DEBUG=1 to see the kernel's reasons, and report them");
+}
+
+int print_if_debugging(libbpf_print_level /*level*/, const char* format, va_list arguments) {
+  static const bool is_debugging = getenv("RBPF_DEBUG") != nullptr;
+  return is_debugging ? vfprintf(stderr, format, arguments) : 0;
+}
+
+/// Room for a second of typical samples from every CPU, so that a busy moment in rbpf loses none.
+uint32_t ring_size_for(const Options& options) {
+  const uint64_t wanted = uint64_t{options.samples_per_second} * sysconf(_SC_NPROCESSORS_ONLN) * 800;
+  return std::bit_ceil(std::clamp<uint64_t>(wanted, 1 << 20, 1 << 27));
+}
+
+/// There is a descriptor for each CPU and for each process that is read.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
+  require_kernel();
+  require_privileges();
+  require_btf();
+  require_own_proc();
+  raise_descriptor_limit();
+
+  libbpf_set_print(print_if_debugging);
+  skeleton_.reset(rbpf_bpf__open());
+  if (!skeleton_) throw kernel_error("cannot open the BPF programs", errno);
+  auto& settings = *skeleton_->rodata;
+  settings.max_depth = options.max_depth;
+  settings.follow_children = options.follow_children;
+  settings.own_pid = getpid();
+  settings.ring_size = ring_size_for(options);
+  bpf_map__set_max_entries(skeleton_->maps.ring, settings.ring_size);
+  bpf_map__set_max_entries(skeleton_->maps.walkers, libbpf_num_possible_cpus());
+  if (const int code = rbpf_bpf__load(skeleton_.get())) throw kernel_error("cannot load the BPF programs", -code);
+  // libbpf has just freed its copy of the kernel's types.
+  malloc_trim(0);
+  if (const int code = rbpf_bpf__attach(skeleton_.get())) throw kernel_error("cannot attach to tracepoints", -code);
+  ring_ = std::make_unique<Ring>(fd());
+}
+
+Probe::~Probe() = default;
+
+void Probe::follow(pid_t pid) {
+  skeleton_->bss->wanted_pid = pid;
+  // Pids wrap around, so a pass may meet a child before its parent.
+  do {
+    skeleton_->bss->found_count = 0;
+    const Fd pass(bpf_iter_create(bpf_link__fd(skeleton_->links.find_processes)));
+    char nothing = 0;
+    while (read(pass.get(), &nothing, 1) < 0) {
+      if (errno != EAGAIN) throw kernel_error("cannot list the processes", errno);
+    }
+  } while (skeleton_->bss->found_count > 0);
+}
+
+std::vector<walk_process_event> Probe::followed() const {
+  const int map = bpf_map__fd(skeleton_->maps.processes);
+  std::vector<uint32_t> keys(MAX_PROCESSES);
+  std::vector<process> values(MAX_PROCESSES);
+  uint32_t position = 0;
+  uint32_t count = MAX_PROCESSES;
+  if (bpf_map_lookup_batch(map, nullptr, &position, keys.data(), values.data(), &count, nullptr) && errno != ENOENT) {
+    throw kernel_error("cannot list the processes", errno);
+  }
+  std::vector<walk_process_event> events;
+  for (uint32_t i = 0; i < count; ++i) {
+    const process& entry = values[i];
+    events.push_back({.type = static_cast<uint8_t>(entry.has_exited ? WALK_PROCESS_EXITED : WALK_PROCESS_FOUND),
+                      .pid = entry.pid,
+                      .kernel_pid = keys[i],
+                      .process = entry.id,
+                      .origin = entry.parent_id,
+                      .start_ns = entry.start_time});
+  }
+  return events;
+}
+
+uint32_t Probe::index_of(const walk_layout& layout) {
+  const auto known =
+      std::ranges::find_if(layouts_, [&](auto& other) { return !memcmp(&other, &layout, sizeof layout); });
+  const uint32_t index = known - layouts_.begin();
+  if (known != layouts_.end()) return index;
+  if (bpf_map_update_elem(bpf_map__fd(skeleton_->maps.layouts), &index, &layout, BPF_ANY)) {
+    throw Error(fmt::format("more than {} different builds of Ruby were seen", index), "restart rbpf");
+  }
+  layouts_.push_back(layout);
+  return index;
+}
+
+void Probe::attach(const walk_process_event& process, const walk_layout& layout, walk_vm vm) {
+  vm.layout_index = index_of(layout);
+  skeleton_->bss->attach_request = {process.process, process.kernel_pid, vm};
+  bpf_test_run_opts options{.sz = sizeof options};
+  if (const int code = bpf_prog_test_run_opts(bpf_program__fd(skeleton_->progs.attach_vm), &options)) {
+    throw kernel_error("cannot describe the process to the kernel", -code);
+  }
+}
+
+void Probe::start_timers(Duration period) {
+  stop_timers();
+  // A timer per CPU, filtered in BPF: one per thread would never fire in a thread that is shorter than its period.
+  // Without exclude_idle, the kernel silently throttles a high rate on a CPU that is mostly idle.
+  perf_event_attr timer{};
+  timer.size = sizeof timer;
+  timer.type = PERF_TYPE_SOFTWARE;
+  timer.config = PERF_COUNT_SW_CPU_CLOCK;
+  timer.sample_period = period.count();
+  timer.disabled = 1;
+  timer.exclude_idle = 1;
+  for (int cpu = 0; cpu < libbpf_num_possible_cpus(); ++cpu) {
+    Fd event(static_cast<int>(syscall(SYS_perf_event_open, &timer, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
+    if (!event && errno == ENODEV) continue;  // offline
+    if (!event) throw kernel_error("cannot open a perf event", errno);
+    Link link(bpf_program__attach_perf_event(skeleton_->progs.on_timer, event.get()), bpf_link__destroy);
+    if (!link) throw kernel_error("cannot attach to a perf event", errno);
+    event.release();
+    timers_.push_back(std::move(link));
+  }
+}
+
+int Probe::fd() const { return bpf_map__fd(skeleton_->maps.ring); }
+
+bool Probe::drain(Listener& listener) { return ring_->drain(listener); }
+
+walk_counters Probe::counters() const {
+  std::vector<walk_counters> cpus(libbpf_num_possible_cpus());
+  const uint32_t zero = 0;
+  bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.cpu_counters), &zero, cpus.data());
+  walk_counters total{};
+  for (const walk_counters& cpu : cpus) {
+    total.lost_samples += cpu.lost_samples;
+    total.lost_weight += cpu.lost_weight;
+    total.lost_events += cpu.lost_events;
+    total.unfollowed_processes += cpu.unfollowed_processes;
+    total.timed_samples += cpu.timed_samples;
+    total.timed_ns += cpu.timed_ns;
+    total.timed_weight += cpu.timed_weight;
+  }
+  return total;
+}
+
+}  // namespace rbpf::probe

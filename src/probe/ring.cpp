@@ -1,0 +1,42 @@
+#include "ring.h"
+
+#include <bpf/libbpf.h>
+
+#include "rbpf/base/error.h"
+
+namespace rbpf::probe {
+
+Ring::Ring(int map_fd) : buffer_(ring_buffer__new(map_fd, take, this, nullptr), ring_buffer__free) {
+  if (!buffer_) throw os_error("cannot map the ring buffer", errno, "free some memory, or lower the rate");
+}
+
+int Ring::take(void* ring, void* record, size_t size) {
+  constexpr size_t batch_words = 4096;
+  std::vector<uint64_t>& batch = static_cast<Ring*>(ring)->batch_;
+  const auto* words = static_cast<const uint64_t*>(record);
+  batch.insert(batch.end(), words, words + size / 8);
+  return batch.size() < batch_words ? 0 : -1;
+}
+
+bool Ring::drain(Listener& listener) {
+  if (next_ == batch_.size()) {
+    batch_.clear();
+    next_ = 0;
+    is_behind_ = ring_buffer__consume(buffer_.get()) < 0;
+  }
+  while (next_ < batch_.size()) {
+    const void* record = &batch_[next_];
+    if (*static_cast<const uint8_t*>(record) <= WALK_SAMPLE_PART) {
+      const auto* header = static_cast<const walk_sample*>(record);
+      const std::span frames(reinterpret_cast<const walk_frame*>(header + 1), header->count);
+      listener.on_sample({*header, frames});
+      next_ += (sizeof *header + frames.size_bytes()) / 8;
+    } else {
+      listener.on_process(*static_cast<const walk_process_event*>(record));
+      next_ += sizeof(walk_process_event) / 8;
+    }
+  }
+  return is_behind_;
+}
+
+}  // namespace rbpf::probe

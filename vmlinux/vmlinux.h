@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The few kernel types that the programs read, cut down to the members they use. CO-RE finds the real offsets.
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct upid {
+  int nr;
+};
+
+struct pid {
+  unsigned int level;
+  struct upid numbers[1];
+};
+
+struct mm_struct {
+  unsigned long exec_vm;
+};
+
+typedef struct {
+  int counter;
+} atomic_t;
+
+struct signal_struct {
+  atomic_t live;
+};
+
+struct thread_struct {
+#ifdef __TARGET_ARCH_arm64
+  struct {
+    unsigned long tp_value;
+  } uw;
+#else
+  unsigned long fsbase;
+#endif
+};
+
+struct task_struct {
+  int pid;
+  int tgid;
+  __u64 start_time;
+  struct mm_struct* mm;
+  struct task_struct* group_leader;
+  struct task_struct* real_parent;
+  struct pid* thread_pid;
+  struct signal_struct* signal;
+  struct thread_struct thread;
+};
+
+#pragma clang attribute pop
+
+// Program contexts, whose layout is an ABI.
+
+struct bpf_iter__task {
+  void* meta;
+  struct task_struct* task;
+};
+
+struct bpf_perf_event_data {
+#ifdef __TARGET_ARCH_arm64
+  __u64 regs[34];
+#else
+  __u64 regs[21];
+#endif
+  __u64 sample_period;
+};
