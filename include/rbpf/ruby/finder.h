@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <variant>
+
+#include "rbpf/base/error.h"
+#include "rbpf/os/process.h"
+#include "rbpf/ruby/vm.h"
+
+namespace rbpf::ruby {
+
+/// Finds the CRuby in a process. Each binary is examined once. Safe to call from several threads.
+class Finder {
+ public:
+  struct NotRuby {};
+  struct Booting {};
+  using Result = std::variant<NotRuby, Booting, Vm>;
+
+  explicit Finder(std::optional<Layout> custom_layout) : custom_layout_(std::move(custom_layout)) {}
+
+  /// Throws if the process cannot be read, or runs a Ruby that cannot be profiled.
+  Result find(pid_t pid);
+
+ private:
+  struct Binary {
+    std::shared_ptr<const Image> image;  ///< null if it is no Ruby
+    std::vector<os::ElfFile::Segment> segments;
+    std::optional<Error> refusal;
+  };
+  using FileIdentity = std::array<uint64_t, 5>;
+
+  Binary examine(Fd file);
+
+  const std::optional<Layout> custom_layout_;
+  std::mutex mutex_;
+  std::map<FileIdentity, Binary> binaries_;
+};
+
+}  // namespace rbpf::ruby

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "rbpf/ruby/heap.h"
+#include "rbpf/ruby/labels.h"
+#include "rbpf/ruby/line_table.h"
+#include "rbpf/walk/records.h"
+
+namespace rbpf::ruby {
+
+/// All that is shown of the code that a frame runs: a method, a block, or a file's or a class's body.
+struct Method {
+  std::string name;
+  std::string file;
+  int32_t first_line = 0;
+  bool is_c = false;
+  bool continues_caller = false;  ///< a rescue or ensure clause, which is shown as the frame before it
+  LineTable lines;
+};
+
+/// Reads a frame's objects as they are now. `iseq` is 0 for a C method, and `entry` outside any method.
+std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameStyle style);
+
+/// When and where a frame was seen.
+struct Sighting {
+  walk_frame frame;
+  std::array<uint64_t, 2> signers;   ///< the ids of the processes that may have made its objects
+  std::optional<uint64_t> gc_epoch;  ///< empty if it was seen in another process, such as a fork of this one
+};
+
+/// The same, but only if they are provably what the frame was running when it was seen.
+std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Sighting& sighting, NameStyle style);
+
+}  // namespace rbpf::ruby

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "rbpf/os/memory.h"
+#include "rbpf/ruby/image.h"
+
+namespace rbpf::ruby {
+
+/// Where things are in one running CRuby. A fork's is the same as its parent's.
+struct Vm {
+  /// Empty until Ruby has booted. Throws unless the layout agrees with what is in memory.
+  static std::optional<Vm> find(std::shared_ptr<const Image> image, uint64_t load_bias, const os::Memory& memory);
+
+  const Layout& layout() const { return image->layout; }
+
+  std::shared_ptr<const Image> image;
+  walk_vm walk{};
+  uint64_t symbol_table = 0;
+};
+
+}  // namespace rbpf::ruby

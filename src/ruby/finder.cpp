@@ -1,0 +1,56 @@
+#include "rbpf/ruby/finder.h"
+
+#include <sys/stat.h>
+
+namespace rbpf::ruby {
+namespace {
+
+constexpr size_t max_binaries = 1024;
+constexpr int max_candidates = 16;
+
+bool may_be_ruby(const os::CodeMapping& mapping) {
+  return mapping.is_main_program || mapping.path.find("ruby", mapping.path.rfind('/')) != std::string::npos;
+}
+
+}  // namespace
+
+Finder::Binary Finder::examine(Fd file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) return {};
+  const FileIdentity identity{status.st_dev, status.st_ino, static_cast<uint64_t>(status.st_size),
+                              static_cast<uint64_t>(status.st_ctim.tv_sec),
+                              static_cast<uint64_t>(status.st_ctim.tv_nsec)};
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = binaries_.find(identity); known != binaries_.end()) return known->second;
+  }
+  // Unlocked, since the file may be on a file system that never answers.
+  Binary binary;
+  try {
+    const std::optional<os::ElfFile> elf = os::ElfFile::open(std::move(file));
+    if (std::optional<Image> image = elf ? Image::read(*elf, custom_layout_) : std::nullopt) {
+      binary = {std::make_shared<const Image>(std::move(*image)), elf->segments()};
+    }
+  } catch (const Error& refusal) {
+    binary.refusal = refusal;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (binaries_.size() == max_binaries) binaries_.clear();
+  return binaries_[identity] = binary;
+}
+
+Finder::Result Finder::find(pid_t pid) {
+  int candidates = 0;
+  for (const os::CodeMapping& mapping : os::code_mappings_of(pid)) {
+    if (!may_be_ruby(mapping) || ++candidates > max_candidates) continue;
+    const Binary binary = examine(os::open_mapped_file(pid, mapping));
+    if (binary.refusal) throw Error(*binary.refusal);
+    const auto bias = os::ElfFile::load_bias(binary.segments, mapping.start, mapping.end, mapping.offset);
+    if (!binary.image || !bias) continue;
+    std::optional<Vm> vm = Vm::find(binary.image, *bias, os::ProcessMemory(pid));
+    return vm ? Result(std::move(*vm)) : Booting{};
+  }
+  return NotRuby{};
+}
+
+}  // namespace rbpf::ruby

@@ -1,0 +1,163 @@
+#include "rbpf/ruby/vm.h"
+
+#include <fmt/core.h>
+
+#include "rbpf/base/error.h"
+#include "rbpf/ruby/heap.h"
+#include "rbpf/ruby/method.h"
+#include "rbpf/walk/gc.h"
+
+namespace rbpf::ruby {
+namespace {
+
+void place_in_dtv(walk_vm& walk, const Image& image, uint64_t module_and_offset, const os::Memory& memory) {
+  walk.ec_place = WALK_EC_DYNAMIC_TLS;
+  walk.dtv_pointer = image.machine == EM_X86_64 ? 8 : image.uses_glibc ? 0 : -8;
+  walk.dtv_slot = memory.get(module_and_offset) * (image.uses_glibc ? 16 : 8);
+  walk.ec_offset += memory.get(module_and_offset + 8);
+}
+
+void place_context(walk_vm& walk, const Image& image, uint64_t load_bias, const os::Memory& memory) {
+  const uint64_t address = load_bias + image.context.address;
+  walk.ec_place = WALK_EC_STATIC_TLS;
+  walk.ec_offset = image.context.offset;
+  switch (image.context.model) {
+    case ContextVariable::global:
+      walk.ec_place = WALK_EC_GLOBAL;
+      walk.ec_offset = address;
+      break;
+    case ContextVariable::fixed_offset:
+      break;
+    case ContextVariable::loaded_offset:
+      walk.ec_offset += memory.get(address);
+      break;
+    case ContextVariable::module:
+      place_in_dtv(walk, image, address, memory);
+      break;
+    case ContextVariable::descriptor: {
+      // Its argument is an offset if the block is static, and otherwise a pointer.
+      const uint64_t argument = memory.get(address + 8);
+      constexpr uint64_t largest_offset = 1 << 20;
+      if (argument + largest_offset > 2 * largest_offset) return place_in_dtv(walk, image, argument, memory);
+      walk.ec_offset += argument;
+    }
+  }
+}
+
+/// The table is never exported. It is a count and, two words on, an Array that gives operators their names.
+uint64_t find_symbol_table(Vm vm, uint64_t load_bias, const os::Memory& memory) {
+  uint64_t budget = 4 << 20;
+  int tries = 256;
+  for (const Image::Range& range : vm.image->data) {
+    const uint64_t start = (load_bias + range.start) & ~uint64_t{7};
+    std::vector<uint64_t> words(std::min(range.end - range.start, budget) / 8);
+    budget -= words.size() * 8;
+    if (!memory.read(start, words.data(), words.size() * 8)) continue;
+    for (size_t i = 0; i + 2 < words.size() && tries > 0; ++i) {
+      if (words[i] < 1000 || words[i] >> 28 || !(words[i + 1] >> 20) || !(words[i + 2] >> 20)) continue;
+      --tries;
+      vm.symbol_table = start + 8 * i;
+      Heap heap(vm, memory);
+      if (heap.id_name('*') == "*" && heap.id_name('+') == "+") return vm.symbol_table;
+    }
+  }
+  return 0;
+}
+
+/// Tests a layout against what holds in every running Ruby.
+class Examination {
+ public:
+  Examination(const Vm& vm, const os::Memory& memory)
+      : vm_(vm), layout_(vm.layout().walk), memory_(memory), heap_(vm, memory) {}
+
+  /// The part that disagrees, if one does.
+  std::optional<std::string_view> fault(uint64_t complex_class) {
+    if (!vm_.symbol_table) return "symbol table";
+    if (!has_sound_collector()) return "garbage collector";
+    const uint64_t thread = vm_.layout().has_thread_local_ec ? word(vm_.walk.vm + vm_.layout().vm_main_thread)
+                                                             : word(word(vm_.walk.ec_offset) + layout_.ec_thread);
+    if (!is_sound_thread(thread)) return "threads";
+    if (heap_.class_name(complex_class).text != "Complex" || heap_.attached(word(complex_class + 8)) != complex_class) {
+      return "classes";
+    }
+    if (!has_sound_frames(word(thread + layout_.thread_ec))) return "control frames";
+    return std::nullopt;
+  }
+
+ private:
+  uint64_t word(uint64_t address) const { return memory_.get(address); }
+
+  bool has_sound_collector() const {
+    const walk_gc gc = walk_read_gc(&heap_.view(), vm_.walk.objspace);
+    const uint64_t minor_cycles = word(vm_.walk.objspace + layout_.gc_major_count - 8);
+    return gc.cycles - gc.major_cycles - minor_cycles <= 1 && gc.compactions <= gc.cycles && gc.cycles >> 40 == 0;
+  }
+
+  bool is_sound_thread(uint64_t thread) {
+    const uint64_t ec = word(thread + layout_.thread_ec);
+    const uint64_t fiber = word(ec + layout_.ec_fiber);
+    const uint64_t resumer = word(fiber + layout_.fiber_prev);
+    const uint64_t name = word(thread + layout_.thread_name);
+    const bool is_nil = name == 4 || name == 8;
+    return word(thread + layout_.thread_vm) == vm_.walk.vm && word(ec + layout_.ec_thread) == thread &&
+           ec - fiber < 512 && (!resumer || word(resumer + (ec - fiber) + layout_.ec_thread) == thread) &&
+           (is_nil || heap_.string(name));
+  }
+
+  /// Looks at the outermost frames, which hold still, and not at the leaf.
+  bool has_sound_frames(uint64_t ec) {
+    const uint64_t start = word(ec + layout_.ec_stack);
+    const uint64_t end = start + 8 * word(ec + layout_.ec_stack_size);
+    const uint64_t leaf = word(ec + layout_.ec_cfp);
+    if (leaf < start || leaf >= end || (end - leaf) % layout_.frame_size != 0) return false;
+    const uint64_t depth = (end - leaf) / layout_.frame_size;
+    if ((word(word(end - layout_.frame_size + layout_.frame_ep)) & RUBY_FRAME_KIND_MASK) != RUBY_DUMMY_FRAME)
+      return false;
+    for (uint64_t i = 2; i <= std::min<uint64_t>(depth, 4); ++i) {
+      if (!is_sound_frame(end - i * layout_.frame_size, i == depth)) return false;
+    }
+    return true;
+  }
+
+  bool is_sound_frame(uint64_t frame, bool is_leaf) {
+    const uint64_t ep = word(frame + layout_.frame_ep);
+    const uint64_t kind = word(ep) & RUBY_FRAME_KIND_MASK;
+    if (kind == RUBY_C_FRAME) return describe(heap_, 0, word(ep - 16), NameStyle::backtrace).has_value();
+    const uint64_t pc = word(frame + layout_.frame_pc);
+    if (!pc || kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME) return kind & 1;
+    const bool has_entry = kind == RUBY_METHOD_FRAME && heap_.is_internal(word(ep - 16), RUBY_METHOD_ENTRY);
+    const auto method =
+        describe(heap_, word(frame + layout_.frame_iseq), has_entry ? word(ep - 16) : 0, NameStyle::backtrace);
+    return method && !method->lines.empty() && (is_leaf || method->lines.covers(pc));
+  }
+
+  const Vm& vm_;
+  const walk_layout& layout_;
+  const os::Memory& memory_;
+  Heap heap_;
+};
+
+}  // namespace
+
+std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bias, const os::Memory& memory) {
+  Vm vm{std::move(image)};
+  const uint64_t complex_class = memory.get(load_bias + vm.image->last_core_class);
+  vm.walk.vm = memory.get(load_bias + vm.image->vm_pointer);
+  if (!complex_class || !vm.walk.vm) return std::nullopt;
+  vm.walk.objspace = memory.get(vm.walk.vm + vm.image->vm_objspace);
+  vm.walk.zjit_entry = vm.image->zjit_entry ? load_bias + vm.image->zjit_entry : 0;
+  place_context(vm.walk, *vm.image, load_bias, memory);
+
+  // The target runs meanwhile, so a single look may catch it changing.
+  std::optional<std::string_view> fault;
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    if (!vm.symbol_table) vm.symbol_table = find_symbol_table(vm, load_bias, memory);
+    fault = Examination(vm, memory).fault(complex_class);
+    if (!fault) return vm;
+  }
+  throw Error(fmt::format("the layout for Ruby {} does not fit the {} of this Ruby {}", vm.layout().version, *fault,
+                          vm.image->version),
+              "make one from its headers with scripts/generate-layout and pass it with --layout");
+}
+
+}  // namespace rbpf::ruby
