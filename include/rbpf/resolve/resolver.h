@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "rbpf/profile/profile.h"
+#include "rbpf/resolve/method_cache.h"
+#include "rbpf/targets/registry.h"
+
+namespace rbpf::resolve {
+
+/// A stack of the open profile, with what the counters need to know of it.
+struct Stack {
+  profile::StackId id = profile::StackId::empty;
+  uint16_t depth = 0;
+  uint16_t unresolved = 0;
+  bool is_truncated = false;
+};
+
+/// Turns the kernel's frames into a profile's stacks.
+class Resolver {
+ public:
+  Resolver(targets::Registry& registry, ruby::NameStyle style) : registry_(registry), style_(style) {}
+
+  /// Stacks go to this profile from now on.
+  void open(profile::Profile& profile);
+
+  /// Applies a record to its lane. Every record must come here, in order.
+  void update(const probe::RawSample& sample);
+  /// The stack of the sample that was last applied.
+  Stack stack_of(const walk_sample& sample, targets::Target& target);
+
+  uint64_t methods_read() const { return methods_read_; }
+
+ private:
+  /// The kernel's last stack on a lane, and the profile's stack for each prefix of it that is worked out.
+  struct Lane {
+    std::vector<walk_frame> frames;
+    std::vector<Stack> prefixes;
+  };
+
+  struct KnownFrame {
+    profile::FrameId id;
+    bool continues_caller;
+  };
+
+  Stack push(Stack caller, const walk_frame& frame, const walk_sample& sample, targets::Target& target);
+  std::optional<KnownFrame> frame_of(const walk_frame& frame, const walk_sample& sample, targets::Target& target);
+  std::optional<ruby::Method> read(const walk_frame& frame, const walk_sample& sample, targets::Target& target);
+
+  targets::Registry& registry_;
+  ruby::NameStyle style_;
+  profile::Profile* profile_ = nullptr;
+  std::vector<Lane> lanes_;
+  MethodCache methods_;
+  absl::flat_hash_map<uint64_t, KnownFrame> frames_;  ///< by a hash of witness and pc
+  uint64_t methods_read_ = 0;
+};
+
+}  // namespace rbpf::resolve

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <absl/container/node_hash_map.h>
+
+#include <map>
+#include <set>
+
+#include "rbpf/probe/probe.h"
+#include "rbpf/ruby/finder.h"
+#include "rbpf/targets/target.h"
+
+namespace rbpf::targets {
+
+/// Mirrors the processes that the kernel follows, finds the Ruby in each, and tells the kernel about it.
+class Registry {
+ public:
+  Registry(probe::Probe& probe, std::optional<ruby::Layout> custom_layout);
+
+  /// Follows a process that the user named.
+  void add_root(pid_t pid);
+  void on_event(const walk_process_event& event);
+  /// Takes the kernel's word for what exists, after events were lost.
+  void resynchronize();
+
+  Target* find(uint64_t id);
+  const absl::node_hash_map<uint64_t, Target>& all() const { return targets_; }
+
+  /// Looks for a Ruby in it now.
+  void examine(Target& target);
+  /// Does the same for those whose turn has come, and returns when the next one's will.
+  Clock::time_point examine_due();
+
+  /// The live or exited processes at and below a pid.
+  std::vector<const Target*> tree_of(pid_t pid) const;
+  /// When there will be nothing left to wait for: far off while a root or a Ruby lives.
+  Clock::time_point end_time() const;
+
+  uint64_t ruby_count() const { return ruby_count_; }
+  const std::set<std::string>& ruby_versions() const { return ruby_versions_; }
+
+  /// Told of each process that runs a Ruby that cannot be profiled, or that cannot be read.
+  std::function<void(const Target&)> on_refusal;
+
+ private:
+  /// When to look at a process again. The delay grows from one to the next.
+  struct Appointment {
+    Clock::time_point time;
+    Duration delay;
+  };
+
+  void add(const walk_process_event& event);
+  void schedule(const Target& target, Duration delay);
+  std::optional<Error> look(Target& target);
+  void note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm);
+  void refuse(Target& target, const Error& error);
+
+  probe::Probe& probe_;
+  std::shared_ptr<ruby::Finder> finder_;
+  absl::node_hash_map<uint64_t, Target> targets_;
+  std::map<uint64_t, Appointment> appointments_;
+  std::set<pid_t> roots_;
+  Clock::time_point last_exit_;
+  uint64_t ruby_count_ = 0;
+  std::set<std::string> ruby_versions_;
+};
+
+}  // namespace rbpf::targets

@@ -1,0 +1,1 @@
+rbpf_module(modes rbpf_resolve)

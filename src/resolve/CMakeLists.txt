@@ -1,0 +1,1 @@
+rbpf_module(resolve rbpf_profile rbpf_targets)

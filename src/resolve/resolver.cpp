@@ -1,0 +1,84 @@
+#include "rbpf/resolve/resolver.h"
+
+namespace rbpf::resolve {
+
+void Resolver::open(profile::Profile& profile) {
+  profile_ = &profile;
+  frames_.clear();
+  for (Lane& lane : lanes_) lane.prefixes.clear();
+}
+
+void Resolver::update(const probe::RawSample& sample) {
+  if (sample.header.lane >= lanes_.size()) lanes_.resize(sample.header.lane + 1);
+  Lane& lane = lanes_[sample.header.lane];
+  lane.frames.resize(sample.header.kept);
+  lane.frames.insert(lane.frames.end(), sample.frames.begin(), sample.frames.end());
+  lane.prefixes.resize(std::min<size_t>(lane.prefixes.size(), sample.header.kept));
+}
+
+Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
+  Lane& lane = lanes_[sample.lane];
+  Stack stack = lane.prefixes.empty() ? Stack{} : lane.prefixes.back();
+  for (size_t i = lane.prefixes.size(); i < lane.frames.size(); ++i) {
+    stack = push(stack, lane.frames[i], sample, target);
+    // A frame that could not be read gets another try with the next sample.
+    if (!stack.unresolved) lane.prefixes.push_back(stack);
+  }
+  return stack;
+}
+
+Stack Resolver::push(Stack caller, const walk_frame& frame, const walk_sample& sample, targets::Target& target) {
+  Stack stack = caller;
+  ++stack.depth;
+  const std::optional<KnownFrame> known =
+      frame.witness > WALK_TRUNCATED ? frame_of(frame, sample, target) : std::nullopt;
+  if (!known) {
+    const bool is_gap = frame.witness == WALK_TRUNCATED;
+    stack.id = profile_->push(caller.id, profile_->intern_synthetic(is_gap ? "(truncated)" : "(unresolved)"));
+    stack.is_truncated |= is_gap;
+    stack.unresolved += is_gap ? 0 : 1;
+    return stack;
+  }
+  if (known->continues_caller && caller.depth > 0) {
+    const profile::Stack below = profile_->stacks[caller.id];
+    // In another file, the frame below is a gap and not the clause's method.
+    if (profile_->function_of(below.leaf).file == profile_->function_of(known->id).file) {
+      const profile::Frame merged{profile_->frames[below.leaf].function, profile_->frames[known->id].line};
+      caller.id = profile_->push(below.caller, profile_->frames.intern(merged));
+      return caller;
+    }
+  }
+  stack.id = profile_->push(caller.id, known->id);
+  return stack;
+}
+
+std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk_sample& sample,
+                                                       targets::Target& target) {
+  // A witness is a hash already, and one that the target cannot predict.
+  const uint64_t key = frame.witness + frame.pc;
+  if (const auto found = frames_.find(key); found != frames_.end()) return found->second;
+
+  const ruby::Method* method = methods_.find(frame.witness);
+  if (!method) {
+    std::optional<ruby::Method> fresh = read(frame, sample, target);
+    if (!fresh) return std::nullopt;
+    ++methods_read_;
+    method = methods_.add(frame.witness, std::move(*fresh));
+  }
+  const profile::FunctionId function = profile_->intern_function(
+      method->name, method->file, method->first_line, method->is_c ? profile::cfunc_mapping : profile::ruby_mapping);
+  if (frames_.size() > 100'000) frames_.clear();
+  return frames_[key] = {profile_->frames.intern({function, method->lines.line_at(frame.pc)}),
+                         method->continues_caller};
+}
+
+std::optional<ruby::Method> Resolver::read(const walk_frame& frame, const walk_sample& sample,
+                                           targets::Target& target) {
+  const uint64_t parent_id = target.is_fork() ? target.parent : target.id();
+  std::optional<ruby::Method> method = target.recognize({frame, {target.id(), parent_id}, sample.gc_epoch}, style_);
+  // What a fork inherited can be read from its parent, even after it has exited.
+  targets::Target* parent = method || !target.is_fork() ? nullptr : registry_.find(parent_id);
+  return parent ? parent->recognize({frame, {parent_id, parent_id}, std::nullopt}, style_) : method;
+}
+
+}  // namespace rbpf::resolve

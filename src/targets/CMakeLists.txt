@@ -1,0 +1,1 @@
+rbpf_module(targets rbpf_probe rbpf_ruby)

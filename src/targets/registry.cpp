@@ -1,0 +1,160 @@
+#include "rbpf/targets/registry.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+namespace rbpf::targets {
+
+using namespace std::chrono_literals;
+
+Registry::Registry(probe::Probe& probe, std::optional<ruby::Layout> custom_layout)
+    : probe_(probe), finder_(std::make_shared<ruby::Finder>(std::move(custom_layout))) {}
+
+void Registry::add_root(pid_t pid) {
+  roots_.insert(pid);
+  probe_.follow(pid);
+}
+
+Target* Registry::find(uint64_t id) {
+  const auto found = targets_.find(id);
+  return found == targets_.end() ? nullptr : &found->second;
+}
+
+void Registry::add(const walk_process_event& event) {
+  const auto [entry, is_new] = targets_.try_emplace(event.process, event);
+  if (!is_new) return;
+  Target& target = entry->second;
+  const Target* origin = find(event.origin);
+  const bool is_exec = event.type == WALK_PROCESS_EXECED;
+  target.parent = is_exec && origin ? origin->parent : event.origin;
+  target.is_root = is_exec ? origin && origin->is_root : !target.is_fork() && roots_.contains(target.pid());
+  if (origin && target.is_fork() && origin->is_ruby()) target.busy = origin->busy;
+
+  if (event.attached && origin && origin->vm) {
+    note_ruby(target, origin->vm);
+  } else if (!target.is_fork() || !origin || origin->is_ruby()) {
+    schedule(target, is_exec ? 1ms : 0ms);
+  }
+}
+
+void Registry::on_event(const walk_process_event& event) {
+  switch (event.type) {
+    case WALK_PROCESS_EXITED:
+      if (Target* target = find(event.process)) {
+        target->note_exit();
+        if (target->is_root || target->is_ruby()) last_exit_ = Clock::now();
+      }
+      break;
+    case WALK_PROCESS_FREED:
+      targets_.erase(event.process);
+      break;
+    default:
+      add(event);
+      if (event.type != WALK_PROCESS_EXECED) break;
+      // A Ruby that runs exec may be on its way to another.
+      if (const Target* before = find(event.origin); before && before->is_ruby()) last_exit_ = Clock::now();
+      targets_.erase(event.origin);
+  }
+}
+
+void Registry::resynchronize() {
+  absl::flat_hash_set<uint64_t> followed;
+  for (const walk_process_event& event : probe_.followed()) {
+    followed.insert(event.process);
+    add(event);
+    on_event(event);
+  }
+  absl::erase_if(targets_, [&](const auto& entry) { return !followed.contains(entry.first); });
+}
+
+void Registry::schedule(const Target& target, Duration delay) {
+  appointments_.insert_or_assign(target.id(), Appointment{Clock::now() + delay, delay});
+}
+
+void Registry::note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm) {
+  target.kind = Target::Kind::ruby;
+  target.vm = std::move(vm);
+  ++ruby_count_;
+  if (ruby_versions_.size() < 32) ruby_versions_.insert(target.vm->image->version);
+}
+
+std::optional<Error> Registry::look(Target& target) {
+  try {
+    ruby::Finder::Result found;
+    watchdog::guard(target.busy, [&found, finder = finder_, pid = target.pid()] { found = finder->find(pid); });
+    const bool is_booting = std::holds_alternative<ruby::Finder::Booting>(found);
+    target.kind = is_booting ? Target::Kind::booting_ruby : Target::Kind::other;
+    if (auto* vm = std::get_if<ruby::Vm>(&found)) {
+      probe_.attach(target.announcement, vm->layout().walk, vm->walk);
+      note_ruby(target, std::make_shared<const ruby::Vm>(std::move(*vm)));
+    }
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+void Registry::refuse(Target& target, const Error& error) {
+  target.kind = Target::Kind::refused;
+  target.refusal = error;
+  if (on_refusal) on_refusal(target);
+}
+
+void Registry::examine(Target& target) {
+  const auto appointment = appointments_.find(target.id());
+  const Duration waited = appointment == appointments_.end() ? 0ms : appointment->second.delay;
+  const auto is_settled = [&] { return target.vm || target.has_exited || target.kind == Target::Kind::refused; };
+  const std::optional<Error> error = is_settled() || *target.busy ? std::nullopt : look(target);
+  appointments_.erase(target.id());
+  if (is_settled()) return;
+
+  // A process in the middle of its boot, its exec or its exit can fail a check that it would pass a moment later.
+  if (error && waited > 50ms) return refuse(target, *error);
+  // The dynamic linker takes a moment to map libruby. If one comes later than that, a sample tells of it.
+  const bool is_new = Clock::now().time_since_epoch() - Duration(target.announcement.start_ns) < 20ms;
+  if (error || is_new || *target.busy || target.is_ruby())
+    schedule(target, std::min<Duration>(waited * 3 / 2 + 1ms, 1s));
+}
+
+Clock::time_point Registry::examine_due() {
+  const Clock::time_point now = Clock::now();
+  std::vector<uint64_t> due;
+  for (const auto& [id, appointment] : appointments_) {
+    if (appointment.time <= now) due.push_back(id);
+  }
+  // Meanwhile samples pile up, so a crowd of processes takes several turns.
+  for (auto id = due.begin(); id != due.end() && Clock::now() < now + 50ms; ++id) {
+    if (Target* target = find(*id)) {
+      examine(*target);
+    } else {
+      appointments_.erase(*id);
+    }
+  }
+  Clock::time_point next = Clock::time_point::max();
+  for (const auto& [id, appointment] : appointments_) next = std::min(next, appointment.time);
+  return next;
+}
+
+std::vector<const Target*> Registry::tree_of(pid_t pid) const {
+  std::vector<const Target*> tree;
+  for (const auto& [id, target] : targets_) {
+    auto ancestor = targets_.find(id);
+    while (ancestor != targets_.end() && ancestor->second.pid() != pid)
+      ancestor = targets_.find(ancestor->second.parent);
+    if (ancestor != targets_.end()) tree.push_back(&target);
+  }
+  return tree;
+}
+
+Clock::time_point Registry::end_time() const {
+  bool has_survivors = false;
+  for (const auto& [id, target] : targets_) {
+    if (!target.has_exited && (target.is_root || target.is_ruby())) return Clock::time_point::max();
+    has_survivors |= !target.has_exited;
+  }
+  // A survivor may be about to become a Ruby. Otherwise wait only for the CPU time that an exit takes.
+  return last_exit_ + (has_survivors ? 1s : 25ms);
+}
+
+}  // namespace rbpf::targets
