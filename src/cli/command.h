@@ -28,4 +28,7 @@ struct Command {
   std::function<int()> run;
 };
 
+Command record_command();
+Command doctor_command();
+
 }  // namespace rbpf::cli

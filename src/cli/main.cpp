@@ -21,7 +21,10 @@ void add_option(CLI::App& app, const Option& option) {
 }
 
 int run(int argc, char** argv) {
-  const std::vector<Command> commands = {};
+  const std::vector<Command> commands = {
+      record_command(),
+      doctor_command(),
+  };
 
   CLI::App app("See what a Ruby process is doing, with no gem and no restart.", "rbpf");
   app.set_version_flag("-V,--version", "rbpf " RBPF_VERSION);

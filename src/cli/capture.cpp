@@ -1,0 +1,80 @@
+#include "capture.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "rbpf/base/error.h"
+#include "rbpf/base/log.h"
+#include "rbpf/os/process.h"
+#include "rbpf/walk/records.h"
+
+namespace rbpf::cli {
+
+std::vector<Option> CaptureArguments::options() {
+  return {
+      {"-r,--rate", "HZ", "Samples per second of CPU time", &rate},
+      {"-m,--mode", "MODE", "What to measure: cpu", &mode},
+      {"--names", "STYLE", "backtrace (as Ruby 3.4; the default) or stackprof", &names},
+      {"--no-subprocesses", "", "Leave out the processes' descendants", &no_subprocesses},
+      {"--max-depth", "N", "Keep only both ends of a stack deeper than this (default 2048)", &max_depth},
+      {"--timeline", "", "Keep each sample's time", &timeline},
+      {"--layout", "FILE", "Offsets for a Ruby that rbpf does not know, from scripts/generate-layout", &layout},
+      {"--stats", "FILE", "Write rbpf's own counters as JSON", &stats},
+      {"-q,--quiet", "", "Print only warnings and errors", &quiet},
+  };
+}
+
+session::Options CaptureArguments::parse(double default_rate) const {
+  session::Options options{.rate = default_rate, .follow_children = !no_subprocesses, .timeline = timeline};
+  if (rate && !(absl::SimpleAtod(*rate, &options.rate) && options.rate >= 1 && options.rate <= 1e6)) {
+    throw UsageError(fmt::format("'{}' is not a usable rate", *rate), "give samples per second, from 1 to 10000");
+  }
+  if (mode && *mode != "cpu") throw UsageError(fmt::format("there is no mode '{}'", *mode), "use cpu");
+  if (names && *names != "backtrace" && *names != "stackprof") {
+    throw UsageError(fmt::format("there is no style of names '{}'", *names), "use backtrace or stackprof");
+  }
+  if (names == "stackprof") options.names = ruby::NameStyle::stackprof;
+  if (max_depth && !(absl::SimpleAtoi(*max_depth, &options.max_depth) && options.max_depth >= 2 &&
+                     options.max_depth <= WALK_MAX_DEPTH)) {
+    throw UsageError(fmt::format("'{}' is not a usable depth", *max_depth),
+                     fmt::format("give a number of frames from 2 to {}", int{WALK_MAX_DEPTH}));
+  }
+  if (layout) options.layout = ruby::read_layout(*layout);
+  log::set_quiet(quiet);
+  return options;
+}
+
+std::optional<OutputFile> CaptureArguments::stats_file() const {
+  return stats ? std::optional(OutputFile(*stats)) : std::nullopt;
+}
+
+std::vector<pid_t> parse_pids(const std::vector<std::string>& values) {
+  std::vector<pid_t> pids;
+  for (const std::string& value : values) {
+    // Spaces and newlines too, for -p "$(pgrep puma)".
+    const std::vector<std::string> words = absl::StrSplit(value, absl::ByAnyChar(", \n"), absl::SkipEmpty());
+    for (const std::string& word : words.empty() ? std::vector{value} : words) {
+      pid_t id = 0;
+      if (!absl::SimpleAtoi(word, &id) || id <= 0) {
+        throw UsageError(fmt::format("'{}' is not a process id", word), "give a number, as from `pgrep ruby`");
+      }
+      const pid_t pid = os::live_process_of(id);
+      if (std::ranges::find(pids, pid) == pids.end()) pids.push_back(pid);
+    }
+  }
+  return pids;
+}
+
+void write_stats(const OutputFile& file, const session::Stats& stats) {
+  const auto member = [](std::string* out, const auto& stat) {
+    *out += fmt::format("\"{}\": {}", stat.first, stat.second);
+  };
+  file.write([&](std::ostream& out) { out << '{' << absl::StrJoin(stats, ", ", member) << "}\n"; });
+}
+
+}  // namespace rbpf::cli
