@@ -38,16 +38,34 @@ std::string Profile::fact(const std::string& key) const {
   return found == metadata.facts.end() ? "" : printable(found->second);
 }
 
-Column<StackId, uint32_t> Profile::depth_first_ranks() const {
-  // Going up, a stack takes its offset within its caller's subtree. Going down, offsets add up to ranks.
-  Column<StackId, uint32_t> sizes(stacks, 1);
-  Column<StackId, uint32_t> ranks(stacks);
-  for_each_stack_upwards([&](StackId id, const Stack& stack) {
-    ranks[id] = sizes[stack.caller];
-    sizes[stack.caller] += sizes[id];
-  });
-  for_each_stack([&](StackId id, const Stack& stack) { ranks[id] += ranks[stack.caller]; });
-  return ranks;
+std::string Profile::value_of(const Label& label) const {
+  return label.text == StringId::empty ? std::to_string(label.number) : strings[label.text];
+}
+
+std::string Profile::label(LabelSetId labels, std::string_view key) const {
+  for (const Label& label : label_sets[labels]) {
+    if (text(label.key) == key) return value_of(label);
+  }
+  return "";
+}
+
+int64_t Profile::total(size_t column) const {
+  int64_t sum = 0;
+  for (size_t i = 0; i < samples.size(); ++i) sum += values(i)[column];
+  return sum;
+}
+
+Column<StackId, int64_t> Profile::self_amounts(size_t column) const {
+  Column<StackId, int64_t> amounts(stacks);
+  for (size_t i = 0; i < samples.size(); ++i) amounts[samples[i].stack] += values(i)[column];
+  return amounts;
+}
+
+std::vector<FrameId> Profile::frames_of(StackId stack) const {
+  std::vector<FrameId> path;
+  for (; stack != StackId::empty; stack = stacks[stack].caller) path.push_back(stacks[stack].leaf);
+  std::ranges::reverse(path);
+  return path;
 }
 
 }  // namespace rbpf::profile

@@ -115,6 +115,19 @@ class Profile {
   /// The value of the default sample type, which is what reports show.
   int64_t amount(size_t sample_index) const { return values(sample_index).back(); }
   const Function& function_of(FrameId frame) const { return functions[frames[frame].function]; }
+  std::string_view mapping_of(const Function& function) const { return text(mappings[function.mapping].file); }
+  /// The label's text, or its number in decimal.
+  std::string value_of(const Label& label) const;
+  /// The value of the label with this key; empty if there is none.
+  std::string label(LabelSetId labels, std::string_view key) const;
+  /// The index of the default sample type.
+  size_t default_column() const { return metadata.sample_types.size() - 1; }
+  /// The sum over all samples of one sample type's values.
+  int64_t total(size_t column) const;
+  /// Each stack's sum of one sample type's values, without its callees'.
+  Column<StackId, int64_t> self_amounts(size_t column) const;
+  /// Root first.
+  std::vector<FrameId> frames_of(StackId stack) const;
   /// A fact of the metadata, made printable; empty if it is absent.
   std::string fact(const std::string& key) const;
 
@@ -128,8 +141,6 @@ class Profile {
   void for_each_stack_upwards(Visit visit) const {
     for (auto i = static_cast<uint32_t>(stacks.size() - 1); i > 0; --i) visit(StackId{i}, stacks[StackId{i}]);
   }
-  /// Each stack's place in a depth-first walk of the tree.
-  Column<StackId, uint32_t> depth_first_ranks() const;
 
   Metadata metadata;
   Table<StringId, std::string> strings;

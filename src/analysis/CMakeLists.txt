@@ -1,0 +1,1 @@
+rbpf_module(analysis rbpf_profile lib::re2)
