@@ -1,71 +1,119 @@
 #include "outputs.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <exception>
 
 #include "rbpf/base/error.h"
 #include "rbpf/base/log.h"
 #include "rbpf/formats/collapsed.h"
+#include "rbpf/formats/graphs.h"
 #include "rbpf/formats/pprof.h"
 #include "rbpf/formats/summary.h"
+#include "rbpf/formats/viewers.h"
 
 namespace rbpf::cli {
 
 struct Format {
   std::string_view name;
-  std::vector<std::string_view> suffixes;
-  void (*write)(const profile::Profile&, std::ostream&);
+  std::string_view suffix;
+  std::string_view other_suffix;
+  void (*write)(const formats::Report&, std::ostream&);
 };
 
 namespace {
 
-const Format all_formats[] = {
-    {"pprof", {".pb.gz", ".pprof"}, formats::write_pprof},
-    {"collapsed", {".folded", ".collapsed"}, formats::write_collapsed},
-    {"summary", {".txt"}, formats::write_summary},
+template <void (*write)(const profile::Profile&, std::ostream&)>
+void write_profile(const formats::Report& report, std::ostream& out) {
+  write(report.profile, out);
+}
+
+void write_summary_file(const formats::Report& report, std::ostream& out) {
+  formats::write_summary(report, out, formats::file_width);
+}
+
+constexpr Format all_formats[] = {
+    {"pprof", ".pb.gz", ".pprof", write_profile<formats::write_pprof>},
+    {"html", ".html", ".htm", formats::write_html},
+    {"flamegraph", ".svg", ".svg", formats::write_flamegraph},
+    {"collapsed", ".folded", ".collapsed", write_profile<formats::write_collapsed>},
+    {"speedscope", ".speedscope.json", ".speedscope.json", write_profile<formats::write_speedscope>},
+    {"firefox", ".firefox.json", ".firefox.json", write_profile<formats::write_firefox>},
+    {"callgrind", ".callgrind", ".callgrind", write_profile<formats::write_callgrind>},
+    {"summary", ".txt", ".txt", write_summary_file},
 };
+
+std::string list(std::string_view Format::*member) {
+  std::string text;
+  for (const Format& format : all_formats) text.append(text.empty() ? "" : ", ").append(format.*member);
+  return text;
+}
 
 const Format& format_named(std::string_view name) {
   for (const Format& format : all_formats) {
     if (format.name == name) return format;
   }
-  throw UsageError(fmt::format("there is no format '{}'", name), "choose pprof, collapsed or summary");
+  throw UsageError(fmt::format("there is no format '{}'", name), "choose one of " + format_names());
 }
 
 const Format& format_of(std::string_view path) {
   if (path == "-") return format_named("summary");
   for (const Format& format : all_formats) {
-    if (std::ranges::any_of(format.suffixes, [&](std::string_view suffix) { return path.ends_with(suffix); })) {
-      return format;
-    }
+    if (path.ends_with(format.suffix) || path.ends_with(format.other_suffix)) return format;
   }
   throw UsageError(fmt::format("the name '{}' does not tell the format", path),
-                   "end it in .pb.gz, .folded or .txt, or add -f FORMAT");
+                   fmt::format("end it in one of {}, or add -f FORMAT", format_suffixes()));
+}
+
+UsageError wrong_format(std::string_view option, std::string_view name, std::initializer_list<std::string_view> names) {
+  return {fmt::format("the format {} cannot show {}", name, option),
+          fmt::format("choose {}", fmt::join(names, " or "))};
 }
 
 }  // namespace
+
+std::string format_names() { return list(&Format::name); }
+std::string format_suffixes() { return list(&Format::suffix); }
 
 Outputs::Outputs(const std::vector<std::string>& paths, const std::optional<std::string>& format) {
   const Format* chosen = format ? &format_named(*format) : nullptr;
   for (const std::string& path : paths) {
     const Format* own = chosen ? chosen : &format_of(path);
+    if (path == "-" && own->name == "pprof" && isatty(STDOUT_FILENO) != 0) {
+      throw UsageError("pprof is binary, and standard output is a terminal", "add -o FILE, or a pipe");
+    }
     outputs_.push_back({OutputFile(path), own});
   }
 }
 
-void Outputs::write(const profile::Profile& profile) const {
-  std::optional<Error> failure;
+void Outputs::write(const formats::Report& report) const {
+  std::exception_ptr failure;
   for (const Output& output : outputs_) {
     try {
-      output.file.write([&](std::ostream& out) { output.format->write(profile, out); });
+      const bool fits_screen = output.file.is_stdout() && output.format->name == "summary";
+      output.file.write([&](std::ostream& out) {
+        fits_screen ? formats::write_summary(report, out) : output.format->write(report, out);
+      });
     } catch (const Error& error) {
-      if (failure) log::error(failure->what());
-      failure = error;
+      if (failure) log::error(error.what());
+      if (!failure) failure = std::current_exception();
     }
   }
-  if (failure) throw Error(*failure);
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Outputs::require_any(std::string_view option, std::initializer_list<std::string_view> names) const {
+  for (const Output& output : outputs_) {
+    if (std::ranges::count(names, output.format->name) > 0) return;
+  }
+  require_all(option, names);
+}
+
+void Outputs::require_all(std::string_view option, std::initializer_list<std::string_view> names) const {
+  for (const Output& output : outputs_) {
+    if (std::ranges::count(names, output.format->name) == 0) throw wrong_format(option, output.format->name, names);
+  }
 }
 
 bool Outputs::uses_stdout() const {

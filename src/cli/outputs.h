@@ -6,11 +6,15 @@
 #include <vector>
 
 #include "rbpf/base/output_file.h"
-#include "rbpf/profile/profile.h"
+#include "rbpf/formats/report.h"
 
 namespace rbpf::cli {
 
 struct Format;
+
+/// For the help of -o and -f.
+std::string format_names();
+std::string format_suffixes();
 
 class Outputs {
  public:
@@ -19,7 +23,13 @@ class Outputs {
   Outputs(const std::vector<std::string>& paths, const std::optional<std::string>& format);
 
   /// Tries every output, and then throws if one failed.
-  void write(const profile::Profile& profile) const;
+  void write(const formats::Report& report) const;
+  void write(const profile::Profile& profile) const { write(formats::Report(profile)); }
+
+  /// Throws UsageError, naming `option`, unless some output has one of these formats.
+  void require_any(std::string_view option, std::initializer_list<std::string_view> names) const;
+  /// The same, unless all have.
+  void require_all(std::string_view option, std::initializer_list<std::string_view> names) const;
 
   bool uses_stdout() const;
   std::optional<std::string> first_pprof_path() const;

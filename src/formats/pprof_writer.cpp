@@ -6,6 +6,7 @@
 #include "pprof_schema.h"
 #include "rbpf/base/text.h"
 #include "rbpf/formats/pprof.h"
+#include "rbpf/profile/tree.h"
 
 namespace rbpf::formats {
 namespace {
@@ -25,6 +26,9 @@ class PprofWriter {
   PprofWriter(const Profile& profile, std::ostream& out) : profile_(profile), gzip_(out) {}
 
   void write() {
+    // These go first, so that a search by time need not unpack every file.
+    top().add_int64(Top::time_nanos, profile_.metadata.start_ns);
+    top().add_int64(Top::duration_nanos, profile_.metadata.duration.count());
     for (const std::string& text : profile_.strings) add_string(text);
     add_metadata();
     for_each_row(profile_.mappings, [&](MappingId id, const Mapping& row) { add_mapping(id, row); });
@@ -64,8 +68,6 @@ class PprofWriter {
     for (const ValueType& type : metadata.sample_types) add_value_type(Top::sample_type, type);
     add_value_type(Top::period_type, metadata.period_type);
     top().add_int64(Top::period, metadata.period);
-    top().add_int64(Top::time_nanos, metadata.start_ns);
-    top().add_int64(Top::duration_nanos, metadata.duration.count());
     std::vector<uint64_t> comments;
     for (const auto& [key, value] : metadata.facts) {
       comments.push_back(add_string(printable(std::string(fact_prefix).append(key).append("=").append(value))));
@@ -103,7 +105,7 @@ class PprofWriter {
 
   /// Neighbours then share most of their frames, which makes the file smaller and quicker to read.
   std::vector<uint32_t> samples_in_tree_order() const {
-    const auto ranks = profile_.depth_first_ranks();
+    const auto ranks = Tree(profile_).ranks();
     std::vector<uint32_t> order(profile_.samples.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](uint32_t i) { return std::pair(ranks[profile_.samples[i].stack], i); });

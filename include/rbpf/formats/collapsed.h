@@ -6,7 +6,7 @@
 
 namespace rbpf::formats {
 
-/// One line a stack: "root;caller;leaf SAMPLES".
+/// One line a stack, in order of name: "root;caller;leaf SAMPLES".
 void write_collapsed(const profile::Profile& profile, std::ostream& out);
 
 }  // namespace rbpf::formats

@@ -6,7 +6,7 @@
 
 namespace rbpf::formats {
 
-/// Writes gzipped pprof as it goes, so the memory needed is 8 bytes a stack and a sample.
+/// Writes gzipped pprof as it goes, so the memory needed is 12 bytes a stack and 4 a sample.
 void write_pprof(const profile::Profile& profile, std::ostream& out);
 
 }  // namespace rbpf::formats

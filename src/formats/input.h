@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace rbpf::formats {
+
+/// Reads a file, or "-" for standard input, and unpacks it if it is gzipped. Stops early once it has `enough` bytes.
+/// Refuses what is too large, or packed too well, to be a profile. Its errors do not name the file.
+void read_input(const std::string& path, std::string& contents, size_t enough = SIZE_MAX);
+
+}  // namespace rbpf::formats
