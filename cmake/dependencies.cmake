@@ -14,6 +14,7 @@ rbpf_library(bpf libbpf)
 rbpf_library(capstone capstone)
 rbpf_library(elf libelf)
 rbpf_library(fmt fmt)
+rbpf_library(ncurses ncursesw)
 rbpf_library(re2 re2)
 rbpf_library(zlib zlib)
 

@@ -1,0 +1,1 @@
+rbpf_module(tui rbpf_formats lib::ncurses)
