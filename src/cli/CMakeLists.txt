@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(rbpf ${sources})
 target_link_libraries(rbpf PRIVATE rbpf_session)
-target_link_libraries(rbpf PRIVATE rbpf_formats)
+target_link_libraries(rbpf PRIVATE rbpf_formats rbpf_tui)
 target_compile_definitions(rbpf PRIVATE RBPF_VERSION="${PROJECT_VERSION}")
 set_target_properties(rbpf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS rbpf)

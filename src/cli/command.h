@@ -29,6 +29,8 @@ struct Command {
 };
 
 Command record_command();
+Command top_command();
+Command report_command();
 Command doctor_command();
 
 }  // namespace rbpf::cli

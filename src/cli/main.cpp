@@ -23,6 +23,8 @@ void add_option(CLI::App& app, const Option& option) {
 int run(int argc, char** argv) {
   const std::vector<Command> commands = {
       record_command(),
+      top_command(),
+      report_command(),
       doctor_command(),
   };
 

@@ -1,5 +1,6 @@
 #include "outputs.h"
 
+#include <absl/time/clock.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -75,6 +76,10 @@ UsageError wrong_format(std::string_view option, std::string_view name, std::ini
 
 std::string format_names() { return list(&Format::name); }
 std::string format_suffixes() { return list(&Format::suffix); }
+
+std::string default_profile_path(pid_t pid) {
+  return fmt::format("rbpf-{}-{}.pb.gz", pid, absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
+}
 
 Outputs::Outputs(const std::vector<std::string>& paths, const std::optional<std::string>& format) {
   const Format* chosen = format ? &format_named(*format) : nullptr;

@@ -16,6 +16,9 @@ struct Format;
 std::string format_names();
 std::string format_suffixes();
 
+/// "rbpf-PID-TIMESTAMP.pb.gz".
+std::string default_profile_path(pid_t pid);
+
 class Outputs {
  public:
   /// Picks each path's format (by its name, or `format`), and throws at once if one is unknown (UsageError) or cannot
