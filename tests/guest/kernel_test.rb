@@ -29,8 +29,7 @@ class KernelTest < SystemTest
                       method
     end
     assert_equal 5, labels(profile, "Work.in_child", "pid").size
-    assert_equal 5, labels(profile, "Work#in_thread", "tid").size
-    assert_equal ["second"], labels(profile, "Work#in_thread", "thread")
+    assert_equal Array.new(5) { "turn #{_1}" }, labels(profile, "Work#in_thread", "thread").sort
     assert_whole_stack profile
     assert_operator profile.unresolved_percent, :<, 1
     assert_equal 0, JSON.parse(File.read(scratch("stats.json"))).fetch("lost_samples")

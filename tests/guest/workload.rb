@@ -19,10 +19,10 @@ end
 TURNS = 5
 part = Float(ARGV[0]) * 1e9 / 6 / TURNS
 $stdout.sync = true
-TURNS.times do
+TURNS.times do |turn|
   puts "Work#in_main #{Work.new.in_main(part)}"
   thread = Thread.new do
-    Thread.current.name = "second"
+    Thread.current.name = "turn #{turn}"
     Work.new.in_thread(2 * part)
   end
   puts "Work#in_thread #{thread.value}"
