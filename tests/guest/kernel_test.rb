@@ -9,7 +9,9 @@ class KernelTest < SystemTest
   # Emulation makes loading RubyGems take seconds.
   RUBY = [SYSTEM_RUBY, "--disable-gems"].freeze
   PARANOID = "/proc/sys/kernel/perf_event_paranoid"
-  CAPABILITIES = %w[bpf perfmon sys_ptrace dac_read_search checkpoint_restore].freeze
+  # Linux 5.10 counts BPF maps as locked memory, whose limit takes a capability to lift.
+  CHARGES_LOCKED_MEMORY = Etc.uname[:release].start_with?("5.10.")
+  CAPABILITIES = ["bpf", "perfmon", "sys_ptrace", "dac_read_search", *("sys_resource" if CHARGES_LOCKED_MEMORY)].freeze
 
   def setup
     # These tests change the kernel's settings.
@@ -44,7 +46,7 @@ class KernelTest < SystemTest
 
   def test_debians_perf_event_paranoid_needs_sys_admin
     record = [RBPF, "record", "-p", start_workload, "-d", 1, "-o", "out.pb.gz"]
-    assert_refused execute(*with_only(CAPABILITIES), *record), 1, /perf_event_paranoid.*CAP_SYS_ADMIN/
+    assert_refused execute(*with_only(CAPABILITIES), *record), 1, /perf event.*CAP_SYS_ADMIN.*perf_event_paranoid/
 
     File.write(PARANOID, "2")
     execute!(*with_only(CAPABILITIES), *record)
