@@ -74,6 +74,13 @@ class ThreadWriter {
 
   size_t category(FrameId frame) const { return index_of(origins_[profile_.frames[frame].function].origin); }
 
+  /// Without these, the viewer's graph of a thread shows the gaps between samples as busy.
+  std::string cpu_deltas() const {
+    if (profile_.metadata.sample_types.back() != ValueType{"cpu", "nanoseconds"}) return "";
+    return fmt::format(R"("threadCPUDelta":{},)",
+                       json::array(thread_.samples, [&](uint32_t i) { return profile_.amount(i); }));
+  }
+
   void write_samples(std::ostream& out) {
     double laid = 0;
     const auto weight = [&](uint32_t index) { return weights_.of(profile_.values(index)); };
@@ -84,10 +91,10 @@ class ThreadWriter {
       const bool has_timeline = profile_.samples[thread_.samples.back()].timestamp_ns != 0;
       return has_timeline ? 0 : std::exchange(laid, laid + weight(index) * weights_.interval_ms);
     };
-    out << fmt::format(R"(,"samples":{{"stack":{},"time":{},"weight":{},"weightType":"{}","length":{}}})",
+    out << fmt::format(R"(,"samples":{{"stack":{},"time":{},"weight":{},"weightType":"{}",{}"length":{}}})",
                        json::array(thread_.samples, [&](uint32_t i) { return stack_index(profile_.samples[i].stack); }),
                        json::array(thread_.samples, time), json::array(thread_.samples, weight), weights_.type(),
-                       thread_.samples.size());
+                       cpu_deltas(), thread_.samples.size());
   }
 
   void write_stacks(std::ostream& out) {
@@ -144,6 +151,7 @@ void write_firefox(const Profile& profile, std::ostream& out) {
   });
   out << fmt::format(R"({{"meta":{{"version":28,"preprocessedProfileVersion":48,"product":"rbpf","interval":{},)"
                      R"("startTime":{},"processType":0,"stackwalk":1,"symbolicated":true,"categories":{},)"
+                     R"("sampleUnits":{{"time":"ms","eventDelay":"ms","threadCPUDelta":"ns"}},)"
                      R"("markerSchema":[],"usesOnlyOneStackType":true,"sourceCodeIsNotOnSearchfox":true}},)"
                      R"("libs":[],"threads":[)",
                      Weights(profile).interval_ms, milliseconds(profile.metadata.start_ns), categories);

@@ -32,7 +32,7 @@ bool named_profile(std::string_view name) {
 
 void refuse_other_kinds(std::string_view bytes) {
   constexpr std::string_view use_original = "give a pprof file or collapsed stacks";
-  constexpr std::array<std::array<std::string_view, 3>, 11> kinds = {{
+  constexpr std::array<std::array<std::string_view, 3>, 12> kinds = {{
       {"\xFF\xFE", "UTF-16 text", "save it as UTF-8"},
       {"\xFE\xFF", "UTF-16 text", "save it as UTF-8"},
       {"{\"", "JSON", use_original},
@@ -42,6 +42,7 @@ void refuse_other_kinds(std::string_view bytes) {
       {"PK\3\4", "a zip archive", "unzip it first"},
       {"\177ELF", "a program or a core dump", use_original},
       {"PERFILE2", "a perf.data file", "collapse the output of 'perf script' first"},
+      {"heap profile:", "in pprof's old text format", "convert it with 'go tool pprof -proto'"},
       {"rbspy0", "rbspy's raw data", "convert it with 'rbspy report --format pprof'"},
       {"\4\b{", "a stackprof dump", "convert it with 'stackprof --stackcollapse'"},
   }};

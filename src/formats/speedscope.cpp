@@ -33,7 +33,7 @@ void write_speedscope(const Profile& profile, std::ostream& out) {
     return fmt::format(R"({{"name":{},"file":{},"line":{}}})", json::quoted(profile.text(function.name)),
                        json::quoted(profile.text(function.file)), function.first_line);
   });
-  out << R"({"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"rbpf","activeProfileIndex":0,)"
+  out << R"({"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"rbpf","name":"rbpf","activeProfileIndex":0,)"
       << R"("shared":{"frames":)" << frames << R"(},"profiles":[)";
   for (const char* separator = ""; const Thread& thread : split_by_thread(profile)) {
     write_thread(profile, thread, out << std::exchange(separator, ","));

@@ -42,6 +42,8 @@ export class FlameGraph {
   #context = /** @type {CanvasRenderingContext2D} */ (this.#canvas.getContext("2d"));
   /** @type {Box[]} */
   #boxes = [];
+  /** Where callees too narrow to draw would be. Left blank, it would pass for their caller's own time. */
+  #crowds = /** @type {{x: number, y: number, width: number, count: number}[]} */ ([]);
   /** @type {string[]} by method */
   #colours = [];
   /** @type {FlameNode | undefined} */
@@ -142,6 +144,7 @@ export class FlameGraph {
     const fullWidth = this.#scroller.clientWidth;
     const pixelsPerWeight = fullWidth / this.zoomed.weight;
     this.#boxes = [];
+    this.#crowds = [];
     this.#colours = [];
     for (const node of this.zoomed.path) {
       this.#boxes.push(this.#makeBox(node, this.#boxes.at(-1), { x: 0, width: fullWidth, isAboveZoom: true }));
@@ -153,12 +156,18 @@ export class FlameGraph {
       this.#boxes.push(box);
       bottom = Math.max(bottom, box.y + box.height);
       let { x } = box;
+      const crowd = { x, y: box.y + box.height, width: 0, count: 0 };
       for (const node of box.node.children) {
         const width = node.weight * pixelsPerWeight;
-        if (width < narrowestBox) break;
-        pending.push(this.#makeBox(node, box, { x, width, isAboveZoom: false }));
-        x += width;
+        if (width >= narrowestBox) {
+          pending.push(this.#makeBox(node, box, { x, width, isAboveZoom: false }));
+          crowd.x = x += width;
+        } else {
+          crowd.width += width;
+          crowd.count++;
+        }
       }
+      if (crowd.width > 1) this.#crowds.push(crowd);
     }
     const canShowZoomedAtTop = zoomedTop - 5 * rowHeight + this.#scroller.clientHeight;
     byId("graph-extent").style.height = `${Math.max(bottom + rowHeight, canShowZoomedAtTop)}px`;
@@ -202,6 +211,13 @@ export class FlameGraph {
     }
     context.font = `italic 11px ${fontFamily}`;
     context.fillStyle = color;
+    for (const { x, y, width, count } of this.#crowds) {
+      const hasLabel = width > 5 * narrowestLabel;
+      context.globalAlpha = 0.15;
+      context.fillRect(x, y, width, hasLabel ? rowHeight - 1 : 2 * thinHeight);
+      context.globalAlpha = 0.75;
+      if (hasLabel) context.fillText(`${count} too narrow`, x + 4, y + rowHeight / 2);
+    }
     context.globalAlpha = 0.75;
     for (const { above, node, thinRun } of visible) {
       const endsRun = above && above.thinRun >= labelledRun && thinRun === 0 && node === above.node.children[0];
@@ -240,7 +256,7 @@ export class FlameGraph {
     const shortest = names[names.length - 1];
     let length = Math.floor((shortest.length * width) / widthOf(shortest));
     while (length > 0 && widthOf(`${shortest.slice(0, length)}…`) > width) length--;
-    return length > 1 ? `${shortest.slice(0, length)}…` : "";
+    return length > 2 ? `${shortest.slice(0, length)}…` : "";
   }
 
   /**

@@ -220,7 +220,7 @@ class Page {
   }
 
   showFilters() {
-    for (const { key, values } of labelValues(this.profile).filter((label) => label.values.length > 1)) {
+    for (const { key, values } of labelValues(this.profile)) {
       const options = values.slice(0, longestMenu).map(([value, amount]) => {
         return new Option(`${value} (${formatShare(amount, this.panels.whole.now)})`, value);
       });
@@ -265,6 +265,7 @@ class Page {
   }
 
   showGraph() {
+    byId("tooltip").hidden = true;
     this.graph.zoomTo(this.graph.zoomed);
     this.showStatus(this.graph.zoomed);
     this.showButtons();

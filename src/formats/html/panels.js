@@ -88,7 +88,7 @@ export class Panels {
     }
     const changeOf = (/** @type {Entry} */ entry) => entry[which].now - entry[which].base;
     return {
-      title: `Δ ${title}`,
+      title: title === "Share" ? "Change" : `Δ ${title}`,
       sortKey: (entry) => Math.abs(changeOf(entry)),
       cell: (entry) => {
         const [sign, className] = changeOf(entry) > 0 ? ["+", "more"] : ["", "less"];

@@ -122,7 +122,7 @@ export function chargeToApplication(profile, { frame, caller, self }) {
 }
 
 /**
- * Each label's values, the costliest first.
+ * The values of each label that tells samples apart, the costliest first.
  * @param {Profile} profile
  */
 export function labelValues({ samples, labelSets }) {
@@ -137,5 +137,7 @@ export function labelValues({ samples, labelSets }) {
       keys.set(key, values);
     }
   });
-  return [...keys].map(([key, values]) => ({ key, values: largestFirst(values) }));
+  const used = labelSets.filter((_, index) => weights[index] > 0);
+  const differs = (/** @type {string} */ key) => used.some((labels) => labels.get(key) !== used[0].get(key));
+  return [...keys].filter(([key]) => differs(key)).map(([key, values]) => ({ key, values: largestFirst(values) }));
 }

@@ -60,17 +60,14 @@ export function formatShare(part, whole) {
 }
 
 /**
- * "block in ActiveRecord::Relation#load" becomes "block in Relation#load", and then "load".
+ * "block in ActiveRecord::Relation#load" becomes "block in Relation#load", "{} Relation#load" and then "{} load".
  * @param {Method} method
  */
-export function shorterNames({ name }) {
+export function shorterNames({ name, gem }) {
+  if (name === `(gem ${gem})`) return [name, gem];
   const unqualified = name.replace(/\b(?:[A-Z]\w*::)+/, "");
-  return [
-    name,
-    unqualified,
-    unqualified.replace(/^block (\(\d+ levels\) )?in /, ""),
-    name.replace(/^[^#]*(#|[A-Z]\w*\.)(?=.)/, ""),
-  ];
+  const braced = unqualified.replace(/^block (\(\d+ levels\) )?in /, "{} ");
+  return [name, unqualified, braced, braced.replace(/^(\{\} )?[A-Z]\w*[#.](?=.)/, "$1")];
 }
 
 export function isDark() {

@@ -1,0 +1,90 @@
+# frozen_string_literal: true
+
+require "zlib"
+require_relative "harness"
+
+# The base of the tests of `rbpf report`, with profiles whose every figure is known. None of rbpf's code writes them.
+class ReportingTest < SystemTest
+  MILLISECOND = 1_000_000
+  START = Time.utc(2027, 1, 2, 12).to_i * 1_000_000_000
+  HOSTILE = %(</script><img src=x onerror=alert(1)>"'&]]><!--\\ {{title}} /* modules */)
+
+  # Frames go root first, as "NAME@FILE@LINE", "(SYNTHETIC)" or a C method's name. Each sample is a millisecond.
+  SERVE = "Puma::Server#run@/gems/puma-6.4.0/lib/puma/server.rb@20"
+  SHOW = "OrdersController#show@/shop/app/controllers/orders_controller.rb"
+  FIND = %w[ActiveRecord::Core#find@/gems/activerecord-7.1.0/lib/core.rb@50 Array#each
+            ActiveRecord::Core#load@/gems/activerecord-7.1.0/lib/core.rb@70].freeze
+  TOTAL = "Order#total@/shop/app/models/order.rb"
+  WEB = { "pid" => 11, "tid" => 12, "thread" => "web" }.freeze
+  JOBS = { "pid" => 21, "tid" => 21, "thread" => "jobs", "tenant" => "acme" }.freeze
+  SHOP = [
+    [[SERVE, "#{SHOW}@3", *FIND, "PG::Connection#exec"], 400, WEB],
+    [[SERVE, "#{SHOW}@3", *FIND], 200, WEB],
+    [[SERVE, "#{SHOW}@4", "#{TOTAL}@3", "#{TOTAL}@4"], 180, JOBS],
+    [[SERVE, "#{SHOW}@4", "#{TOTAL}@2", "Set#add@/usr/lib/ruby/3.3.0/set.rb@9"], 70, JOBS],
+    [[SERVE, "#{SHOW}@4", "(garbage collection)", "(marking)"], 100, WEB],
+    [[SERVE], 50, WEB],
+  ].freeze
+
+  def write_profile(name, samples = SHOP, seconds: 10, start: START, type: "cpu", facts: {})
+    facts = { "mode" => type, "ruby_version" => "3.3.6", "app_root" => "/shop" }.merge(facts)
+    File.binwrite(scratch(name), Zlib.gzip(PprofEncoder.new.encode(samples, type, start, seconds, facts)))
+    name
+  end
+
+  def report(*arguments, **options) = rbpf!("report", *arguments, **options).out
+
+  # The cells of each row of the tables in `text`.
+  def cells(text) = text.lines.map { _1.strip.split(/ {2,}/) }
+
+  def needs_browser
+    needs_program("node")
+    needs(which("chromium") || which("chromium-browser"), "chromium is not installed")
+    needs(File.directory?("#{ROOT}/node_modules/playwright-core"), "run npm ci")
+  end
+
+  # Like Go's, it puts the samples before the tables, and numbers these as it likes.
+  class PprofEncoder
+    def initialize
+      @tables = Hash.new { |tables, name| tables[name] = {} }
+      string("")
+    end
+
+    def encode(samples, type, start, seconds, facts)
+      types = [%w[samples count], [type, "nanoseconds"]].map { |name, unit| message(1 => string(name), 2 => string(unit)) }
+      head = message(1 => types, 2 => samples.map { sample(*_1) }, 9 => start, 10 => seconds * 1_000_000_000,
+                     11 => types.last, 12 => MILLISECOND, 13 => facts.map { |key, value| string("rbpf.#{key}=#{value}") })
+      tables = { 3 => :mappings, 4 => :locations, 5 => :functions }.transform_values do |name|
+        @tables[name].map { |fields, id| message(1 => id, **fields) }
+      end
+      head + message(tables) + message(6 => @tables[:strings].keys)
+    end
+
+    private
+
+    def string(text) = @tables[:strings][text] ||= @tables[:strings].size
+    def row(table, fields) = @tables[table][fields] ||= 7 * @tables[table].size + 100
+
+    def sample(frames, count, labels = {})
+      labels = labels.map { |key, value| message(1 => string(key), **(value.is_a?(String) ? { 2 => string(value) } : { 3 => value })) }
+      message(1 => frames.reverse.map { location(_1) }, 2 => [count, count * MILLISECOND], 3 => labels)
+    end
+
+    def location(frame)
+      name, file, line = frame.split("@")
+      kind = file ? "[ruby]" : name.start_with?("(") ? "[synthetic]" : "[cfunc]"
+      function = row(:functions, { 2 => string(name), 4 => string(file || (kind == "[cfunc]" ? "<cfunc>" : "")), 5 => file ? 1 : 0 })
+      row(:locations, { 2 => row(:mappings, { 5 => string(kind), 7 => 1 }), 4 => message(1 => function, 2 => line.to_i) })
+    end
+
+    def message(fields)
+      fields.flat_map { |number, values| Array(values).map { field(number, _1) } }.join.b
+    end
+
+    def field(number, value)
+      value.is_a?(Integer) ? varint(number << 3) + varint(value) : varint(number << 3 | 2) + varint(value.bytesize) + value.b
+    end
+
+    def varint(number) = number.digits(128).then { |*low, high| [*low.map { _1 | 128 }, high].pack("C*") }
+  end
+end
