@@ -63,8 +63,8 @@ minitest_options = OptionParser.new do |parser|
   parser.on("--guest=KERNEL") { kernels << _1 }
 end.parse(ARGV)
 
+suites = kernels.map { Suite.new("guest #{_1}", ["scripts/test-kernels", "--no-build", _1], true) }
 # The longest go first, so that both cores are busy to the end. A file's size stands in for its time.
-suites = kernels.map { Suite.new("guest #{_1}", ["scripts/test-kernels", "--no-build", _1]) }
 suites += files.uniq.sort_by { -File.size(_1) }.map do |file|
   Suite.new(file.delete_prefix("#{ROOT}/"), [RbConfig.ruby, file, "--verbose", "--no-plugins", *minitest_options],
             File.binread(file).match?(ALONE))

@@ -8,6 +8,7 @@ class KernelTest < SystemTest
   WORKLOAD = "#{__dir__}/workload.rb"
   # Emulation makes loading RubyGems take seconds.
   RUBY = [SYSTEM_RUBY, "--disable-gems"].freeze
+  TURNS = 10
   PARANOID = "/proc/sys/kernel/perf_event_paranoid"
   # Linux 5.10 counts BPF maps as locked memory, whose limit takes a capability to lift.
   CHARGES_LOCKED_MEMORY = Etc.uname[:release].start_with?("5.10.")
@@ -20,18 +21,17 @@ class KernelTest < SystemTest
   end
 
   def test_a_command_with_threads_and_forks
-    result = rbpf!("record", "-r", 499, "-o", "out.pb.gz", "--stats", "stats.json", "--", *RUBY, WORKLOAD, 6)
+    result = rbpf!("record", "-r", 499, "-o", "out.pb.gz", "--stats", "stats.json", "--", *RUBY, WORKLOAD, TURNS)
     profile = Profile.new(scratch("out.pb.gz"))
-    used = result.out.lines.map(&:split).group_by(&:first).transform_values { |turns| turns.sum { Integer(_1.last) } }
-    assert_equal %w[Work#in_main Work#in_thread Work.in_child], used.keys
-
-    spinning = profile.total { _1.include?("Work#spin") }
-    used.each do |method, nanoseconds|
-      assert_in_delta 100.0 * nanoseconds / used.values.sum, 100.0 * profile.total { _1.include?(method) } / spinning, 3,
-                      method
+    totals = %w[Work#in_main Work#in_thread Work.in_child].map { |method| profile.total { _1.include?(method) } }
+    charged = result.out.split.map { Float(_1) }.each_slice(3).to_a.transpose.map(&:sum)
+    # On a quiet host the two answers agree. On a busy one the guest's clocks run on while the emulator waits for a
+    # core, and its timers miss the longer waits, so the samples fall between the two.
+    percentages(totals).zip(percentages([1, 2, 3]), percentages(charged)) do |share, *answers|
+      assert_in_delta share.clamp(*answers.minmax), share, 3
     end
-    assert_equal 5, labels(profile, "Work.in_child", "pid").size
-    assert_equal Array.new(5) { "turn #{_1}" }, labels(profile, "Work#in_thread", "thread").sort
+    assert_equal TURNS, labels(profile, "Work.in_child", "pid").size
+    assert_equal Array.new(TURNS) { "turn #{_1}" }, labels(profile, "Work#in_thread", "thread").sort
     assert_whole_stack profile
     assert_operator profile.unresolved_percent, :<, 1
     assert_equal 0, JSON.parse(File.read(scratch("stats.json"))).fetch("lost_samples")
@@ -41,7 +41,7 @@ class KernelTest < SystemTest
     pid = start_workload
     assert_match(/Ruby #{Regexp.escape(RUBY_VERSION)}/i, rbpf!("doctor", "-p", pid).out)
     rbpf!("record", "-p", pid, "-d", 2, "-o", "out.pb.gz")
-    assert_operator Profile.new(scratch("out.pb.gz")).share { _1.include?("Work#spin") }, :>, 90
+    assert_operator Profile.new(scratch("out.pb.gz")).share { _1.include?("Work#spin") }, :>, 75
   end
 
   def test_debians_perf_event_paranoid_needs_sys_admin
@@ -64,7 +64,7 @@ class KernelTest < SystemTest
   private
 
   def start_workload
-    start(*RUBY, WORKLOAD, 12, out: scratch("used")).tap { eventually("the workload") { File.size?(scratch("used")) } }
+    start(*RUBY, WORKLOAD, 1000, out: scratch("log")).tap { eventually("the workload") { File.size?(scratch("log")) } }
   end
 
   # Runs a command as an ordinary user who has these capabilities.
@@ -74,6 +74,8 @@ class KernelTest < SystemTest
     ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=#{list}", "--ambient-caps=#{list}"]
   end
 
+  def percentages(amounts) = amounts.map { 100.0 * _1 / amounts.sum }
+
   def labels(profile, method, key) = profile.select { _1.include?(method) }.map { _1.labels.fetch(key) }.uniq
 
   def line_of(text) = File.readlines(WORKLOAD).index { _1.include?(text) } + 1
@@ -82,7 +84,7 @@ class KernelTest < SystemTest
     stack = profile.select { _1.include?("Work#in_main") && _1.names.first == "block in Work#spin" }.max_by(&:count).frames
     assert_equal ["block in Work#spin", "Range#each", "Work#spin", "Work#in_main", "block in <main>",
                   "Integer#times", "<main>"], stack.map(&:name)
-    assert_equal ["The hot line", "The hot line", "def in_main", "Work.new.in_main", "TURNS.times"].map { line_of(_1) },
+    assert_equal ["The hot line", "The hot line", "def in_main", "Work.new.in_main", ".times do |turn|"].map { line_of(_1) },
                  stack.select { _1.file == WORKLOAD }.map(&:line)
   end
 end

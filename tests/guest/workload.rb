@@ -1,30 +1,26 @@
 # frozen_string_literal: true
 
-# Uses about ARGV[0] seconds of CPU, split 1:2:3 between the main thread, new threads and a forked child. They take
-# turns, so that an emulator's uneven speed touches all alike. Prints the nanoseconds that each really used.
+# Takes ARGV[0] turns of about 0.6 s, each split 1:2:3 between the main thread, a new thread and a forked child.
+# Prints the CPU time that the kernel charged for each part.
 class Work
-  def self.now = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID, :nanosecond)
+  def in_main(rounds) = spin(rounds)
+  def in_thread(rounds) = spin(2 * rounds)
+  def self.in_child(rounds) = new.spin(3 * rounds)
 
-  def in_main(nanoseconds) = spin(nanoseconds)
-  def in_thread(nanoseconds) = spin(nanoseconds)
-  def self.in_child(nanoseconds) = new.spin(nanoseconds)
-
-  def spin(nanoseconds)
-    started = Work.now
-    (1..5000).each { |n| n * n } while Work.now - started < nanoseconds # The hot line.
-    Work.now - started
+  def spin(rounds)
+    started = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
+    (1..rounds).each { |n| n * n } # The hot line.
+    Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - started
   end
 end
 
-TURNS = 5
-part = Float(ARGV[0]) * 1e9 / 6 / TURNS
+rounds = (0.1 * 10_000 / Array.new(10) { Work.new.spin(10_000) }.min).round
 $stdout.sync = true
-TURNS.times do |turn|
-  puts "Work#in_main #{Work.new.in_main(part)}"
-  thread = Thread.new do
+Integer(ARGV[0]).times do |turn|
+  puts Work.new.in_main(rounds)
+  Thread.new do
     Thread.current.name = "turn #{turn}"
-    Work.new.in_thread(2 * part)
-  end
-  puts "Work#in_thread #{thread.value}"
-  Process.wait(fork { puts "Work.in_child #{Work.in_child(3 * part)}" })
+    puts Work.new.in_thread(rounds)
+  end.join
+  Process.wait(fork { puts Work.in_child(rounds) })
 end
