@@ -20,6 +20,7 @@ if(RBPF_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(RBPF_STATIC)
+  add_compile_definitions(RBPF_STATIC)
   add_link_options(-static)
 endif()
 

@@ -22,7 +22,7 @@ def flags(files)
   return ["-std=gnu++20", *BUILD_FLAGS] if files.first.end_with?(".cpp")
   return BUILD_FLAGS unless files.first.end_with?(".bpf.c")
 
-  ["-target", "bpf", "-D__TARGET_ARCH_x86", "-I.", "-Iinclude", "-Ivmlinux"]
+  %W[-target bpf -ffreestanding -D__TARGET_ARCH_x86 -Iinclude -Ivmlinux -idirafter /usr/include/#{`uname -m`.chomp}-linux-gnu]
 end
 
 # Returns the findings, or nil if there are none.
