@@ -14,6 +14,7 @@
 const volatile uint32_t max_depth = 1;
 const volatile uint32_t ring_size = 1;
 const volatile uint32_t follow_children = 1;
+const volatile uint32_t discovers = 0;
 const volatile uint32_t own_pid = 0;
 
 // How deep rbpf's own PID namespace lies. Every process that it can name has a number at that level.

@@ -2,7 +2,7 @@
 // Takes a sample of the current thread, whatever triggered it: the walk's platform in the kernel.
 #pragma once
 
-#include "maps.bpf.h"
+#include "processes.bpf.h"
 #include "rbpf/walk/thread.h"
 
 WALK_PLATFORM struct walker* walker_of(uint64_t handle) {
@@ -61,6 +61,7 @@ WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
   const uint64_t ids = bpf_get_current_pid_tgid();
   const uint32_t kernel_pid = ids >> 32;
   struct process* process = bpf_map_lookup_elem(&processes, &kernel_pid);
+  if (!process && discovers) meet_stranger();
   if (!process) return;
   struct walker* w = walker_of(handle);
   if (!w) return;
@@ -77,6 +78,7 @@ WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
     ask_for_ruby(w, process, task);
   }
   if (!w->sample.thread_name[0]) bpf_get_current_comm(w->sample.thread_name, 16);
+  if (discovers && w->has_news) w->has_news = is_time_to_wake(process, w->sample.time_ns);
   walk_flush(w, WALK_SAMPLE);
 
   // Timing a sample in sixteen is enough to see a rate that is too high.

@@ -7,8 +7,11 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct pid_namespace;
+
 struct upid {
   int nr;
+  struct pid_namespace* ns;
 };
 
 struct pid {
@@ -16,7 +19,41 @@ struct pid {
   struct upid numbers[1];
 };
 
+struct qstr {
+  const unsigned char* name;
+};
+
+struct dentry {
+  struct qstr d_name;
+};
+
+struct path {
+  struct dentry* dentry;
+};
+
+struct file {
+  struct path f_path;
+};
+
+struct kernfs_node {
+  __u64 id;
+};
+
+struct cgroup_subsys_state {
+  struct cgroup_subsys_state* parent;
+};
+
+struct cgroup {
+  struct cgroup_subsys_state self;
+  struct kernfs_node* kn;
+};
+
+struct css_set {
+  struct cgroup* dfl_cgrp;
+};
+
 struct mm_struct {
+  struct file* exe_file;
   unsigned long exec_vm;
 };
 
@@ -43,6 +80,7 @@ struct task_struct {
   int tgid;
   __u64 start_time;
   struct mm_struct* mm;
+  struct css_set* cgroups;
   struct task_struct* group_leader;
   struct task_struct* real_parent;
   struct pid* thread_pid;

@@ -123,6 +123,9 @@ profile::LabelSetId CpuSource::labels_of(const walk_sample& sample, const target
   profile::LabelSet labels{{profile.intern("pid"), {}, target.pid()},
                            {profile.intern("tid"), {}, sample.tid ? sample.tid : target.pid()}};
   if (!thread.empty()) labels.push_back({profile.intern("thread"), profile.intern(thread), 0});
+  for (const auto& [key, value] : registry_.identity_of(target)) {
+    labels.push_back({profile.intern(key), profile.intern(value), 0});
+  }
   last = {sample.process, sample.tid, std::string(thread), profile.label_sets.intern(labels)};
   return last.id;
 }

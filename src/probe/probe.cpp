@@ -62,6 +62,10 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   settings.max_depth = options.max_depth;
   settings.follow_children = options.follow_children;
   settings.own_pid = getpid();
+  settings.discovers = options.discovery_cgroups.has_value();
+  settings.cgroup_count = options.discovery_cgroups.value_or(0);
+  bpf_program__set_autoload(skeleton_->progs.on_move, settings.discovers);
+  bpf_program__set_autoload(skeleton_->progs.dismiss, settings.discovers);
   settings.ring_size = ring_size_for(options);
   bpf_map__set_max_entries(skeleton_->maps.ring, settings.ring_size);
   bpf_map__set_max_entries(skeleton_->maps.walkers, libbpf_num_possible_cpus());
@@ -85,6 +89,17 @@ void Probe::follow(pid_t pid) {
       if (errno != EAGAIN) throw kernel_error("cannot list the processes", errno);
     }
   } while (skeleton_->bss->found_count > 0);
+}
+
+void Probe::discover(std::span<const uint64_t> cgroups) {
+  std::copy_n(cgroups.begin(), std::min<size_t>(cgroups.size(), MAX_CGROUPS), skeleton_->bss->cgroup_ids);
+  follow(0);
+}
+
+void Probe::dismiss(const walk_process_event& process) {
+  skeleton_->bss->attach_request = {process.process, process.kernel_pid};
+  bpf_test_run_opts options{.sz = sizeof options};
+  bpf_prog_test_run_opts(bpf_program__fd(skeleton_->progs.dismiss), &options);
 }
 
 std::vector<walk_process_event> Probe::followed() const {

@@ -48,7 +48,7 @@ Finder::Result Finder::find(pid_t pid) {
     const auto bias = os::ElfFile::load_bias(binary.segments, mapping.start, mapping.end, mapping.offset);
     if (!binary.image || !bias) continue;
     std::optional<Vm> vm = Vm::find(binary.image, *bias, os::ProcessMemory(pid));
-    return vm ? Result(std::move(*vm)) : Booting{};
+    return vm ? Result(std::move(*vm)) : Booting{binary.image};
   }
   return NotRuby{};
 }

@@ -18,10 +18,13 @@ class Session::Pipeline final : public probe::Listener {
  public:
   explicit Pipeline(const Options& options)
       : probe_({options.follow_children, options.max_depth,
-                static_cast<uint32_t>(modes::CpuSource::affordable_rate(options.rate))}),
+                static_cast<uint32_t>(modes::CpuSource::affordable_rate(options.rate)),
+                options.scope ? std::optional<uint32_t>(options.scope->cgroups.size()) : std::nullopt}),
         registry_(probe_, options.layout),
         resolver_(registry_, options.names),
-        source_(probe_, registry_, resolver_, options.rate, options.timeline) {}
+        source_(probe_, registry_, resolver_, options.rate, options.timeline) {
+    if (options.scope) registry_.discover(*options.scope);
+  }
 
   void start(std::span<const pid_t> pids, bool expects_ruby) {
     for (const pid_t pid : pids) registry_.add_root(pid);
@@ -81,6 +84,7 @@ class Session::Pipeline final : public probe::Listener {
     for (const auto& [name, value] : past_) stats[name] += value;
     const auto set = [&](const char* name, auto value) { stats[name] = static_cast<int64_t>(value); };
     set("processes", registry_.ruby_count());
+    set("live_processes", registry_.live_ruby_count());
     set("refused_processes", refusals_);
     set("unfollowed_processes", counters_.unfollowed_processes);
     set("lost_process_events", counters_.lost_events);
@@ -209,6 +213,7 @@ Session::Session(const Options& options) : pipeline_(std::make_unique<Pipeline>(
 Session::~Session() = default;
 void Session::start_on(std::span<const pid_t> pids) { pipeline_->start(pids, true); }
 void Session::start_before_exec(pid_t pid) { pipeline_->start({&pid, 1}, false); }
+void Session::start_discovering() { pipeline_->start({}, false); }
 Session::Outcome Session::run_until(Clock::time_point deadline, std::span<const int> fds) {
   return pipeline_->run_until(deadline, fds);
 }

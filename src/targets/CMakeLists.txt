@@ -1,1 +1,1 @@
-rbpf_module(targets rbpf_probe rbpf_ruby)
+rbpf_module(targets rbpf_probe rbpf_ruby lib::re2)

@@ -4,9 +4,25 @@
 
 #include <algorithm>
 
+#include "rbpf/os/cgroup.h"
+
 namespace rbpf::targets {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+Duration age_of(const Target& target) {
+  return Clock::now().time_since_epoch() - Duration(target.announcement.start_ns);
+}
+
+std::vector<uint64_t> cgroup_ids_of(const Scope& scope) {
+  std::vector<uint64_t> ids(scope.cgroups.size());
+  std::ranges::transform(scope.cgroups, ids.begin(), os::cgroup_id);
+  return ids;
+}
+
+}  // namespace
 
 Registry::Registry(probe::Probe& probe, std::optional<ruby::Layout> custom_layout)
     : probe_(probe), finder_(std::make_shared<ruby::Finder>(std::move(custom_layout))) {}
@@ -14,6 +30,13 @@ Registry::Registry(probe::Probe& probe, std::optional<ruby::Layout> custom_layou
 void Registry::add_root(pid_t pid) {
   roots_.insert(pid);
   probe_.follow(pid);
+}
+
+void Registry::discover(const Scope& scope) {
+  scope_ = std::make_shared<const Scope>(scope);
+  cgroup_ids_ = cgroup_ids_of(scope);
+  probe_.discover(cgroup_ids_);
+  next_review_ = Clock::now() + 1s;
 }
 
 Target* Registry::find(uint64_t id) {
@@ -30,9 +53,13 @@ void Registry::add(const walk_process_event& event) {
   target.parent = is_exec && origin ? origin->parent : event.origin;
   target.is_root = is_exec ? origin && origin->is_root : !target.is_fork() && roots_.contains(target.pid());
   if (origin && target.is_fork() && origin->is_ruby()) target.busy = origin->busy;
+  if (origin && target.is_fork()) target.identity = origin->identity;
 
   if (event.attached && origin && origin->vm) {
     note_ruby(target, origin->vm);
+  } else if (scope_) {
+    // By then most have booted, and need only one look.
+    schedule(target, event.type == WALK_PROCESS_FOUND ? 0ms : 20ms);
   } else if (!target.is_fork() || !origin || origin->is_ruby()) {
     schedule(target, is_exec ? 1ms : 0ms);
   }
@@ -76,6 +103,7 @@ void Registry::note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm) {
   target.kind = Target::Kind::ruby;
   target.vm = std::move(vm);
   ++ruby_count_;
+  if (target.identity) target.identity->ruby_version = target.vm->image->version;
   if (ruby_versions_.size() < 32) ruby_versions_.insert(target.vm->image->version);
 }
 
@@ -83,8 +111,10 @@ std::optional<Error> Registry::look(Target& target) {
   try {
     ruby::Finder::Result found;
     watchdog::guard(target.busy, [&found, finder = finder_, pid = target.pid()] { found = finder->find(pid); });
-    const bool is_booting = std::holds_alternative<ruby::Finder::Booting>(found);
-    target.kind = is_booting ? Target::Kind::booting_ruby : Target::Kind::other;
+    if (!std::holds_alternative<ruby::Finder::NotRuby>(found) && !admits(target)) found = ruby::Finder::NotRuby{};
+    const auto* booting = std::get_if<ruby::Finder::Booting>(&found);
+    target.kind = booting ? Target::Kind::booting_ruby : Target::Kind::other;
+    if (booting && target.identity) target.identity->ruby_version = booting->image->version;
     if (auto* vm = std::get_if<ruby::Vm>(&found)) {
       probe_.attach(target.announcement, vm->layout().walk, vm->walk);
       note_ruby(target, std::make_shared<const ruby::Vm>(std::move(*vm)));
@@ -110,14 +140,83 @@ void Registry::examine(Target& target) {
   if (is_settled()) return;
 
   // A process in the middle of its boot, its exec or its exit can fail a check that it would pass a moment later.
-  if (error && waited > 50ms) return refuse(target, *error);
+  if (error && waited > 50ms && admits(target)) return refuse(target, *error);
   // The dynamic linker takes a moment to map libruby. If one comes later than that, a sample tells of it.
-  const bool is_new = Clock::now().time_since_epoch() - Duration(target.announcement.start_ns) < 20ms;
-  if (error || is_new || *target.busy || target.is_ruby())
+  const bool may_be_linking =
+      scope_ ? target.announcement.type == WALK_PROCESS_EXECED && age_of(target) < 2s : age_of(target) < 20ms;
+  if (target.identity && !target.identity->is_selected) {
+    target.kind = Target::Kind::other;
+    if (target.identity->is_final()) probe_.dismiss(target.announcement);
+  } else if (error || may_be_linking || *target.busy || target.is_ruby()) {
     schedule(target, std::min<Duration>(waited * 3 / 2 + 1ms, 1s));
+  } else if (scope_) {
+    probe_.dismiss(target.announcement);
+  }
+}
+
+void Registry::identify(Target& target) {
+  Identity identity;
+  const Duration age = age_of(target);
+  watchdog::guard(target.busy, [&identity, scope = scope_, pid = target.pid(), age] {
+    identity = targets::identify(observe(pid, age > 250ms), *scope);
+  });
+  // While it boots, a server changes its directory, loads its environment and takes its title.
+  if (age < 2min) identity.review_at = Clock::now() + std::max<Duration>(2 * age, 500ms);
+  if (!target.identity) {
+    target.identity = std::make_shared<Identity>(std::move(identity));
+  } else if (identity.is_complete) {
+    // Each fork has the same identity, and may be what is left after its parent has gone.
+    identity.is_fork = target.identity->is_fork;
+    identity.ruby_version = target.identity->ruby_version;
+    *target.identity = std::move(identity);
+  }
+}
+
+bool Registry::admits(Target& target) {
+  if (scope_ && !target.identity) identify(target);
+  return !scope_ || target.identity->is_selected;
+}
+
+void Registry::review_scope() {
+  const Clock::time_point now = Clock::now();
+  next_review_ = now + 1s;
+  // systemd makes a service's cgroup anew at each start.
+  if (std::vector<uint64_t> ids = cgroup_ids_of(*scope_); ids != cgroup_ids_) {
+    cgroup_ids_ = std::move(ids);
+    probe_.discover(cgroup_ids_);
+  }
+  for (auto& [id, target] : targets_) {
+    if (!target.identity || target.has_exited || *target.busy) continue;
+    const Target* parent = target.is_fork() ? find(target.parent) : nullptr;
+    const bool has_own_turn = !parent || parent->has_exited || parent->identity != target.identity;
+    if (has_own_turn && target.identity->review_at <= now && Clock::now() < now + 50ms) identify(target);
+    if (target.identity->is_selected) {
+      if (target.kind == Target::Kind::other && !appointments_.contains(id)) schedule(target, 0ms);
+    } else if (target.vm || target.identity->is_final()) {
+      probe_.dismiss(target.announcement);
+    }
+  }
+}
+
+std::vector<std::pair<std::string_view, std::string_view>> Registry::identity_of(const Target& target) const {
+  if (!target.identity) return {};
+  std::vector<std::pair<std::string_view, std::string_view>> labels(target.identity->labels.begin(),
+                                                                    target.identity->labels.end());
+  // A daemon is a fork too, of a parent that has gone.
+  const auto parent = targets_.find(target.parent);
+  const bool is_worker = (target.is_fork() || target.identity->is_fork) && parent != targets_.end() &&
+                         parent->second.is_ruby() && !parent->second.has_exited;
+  labels.emplace_back("role", is_worker ? "worker" : "master");
+  labels.emplace_back("ruby_version", target.identity->ruby_version);
+  return labels;
+}
+
+uint64_t Registry::live_ruby_count() const {
+  return std::ranges::count_if(targets_, [](const auto& entry) { return entry.second.vm && !entry.second.has_exited; });
 }
 
 Clock::time_point Registry::examine_due() {
+  if (Clock::now() >= next_review_) review_scope();
   const Clock::time_point now = Clock::now();
   std::vector<uint64_t> due;
   for (const auto& [id, appointment] : appointments_) {
@@ -148,6 +247,7 @@ std::vector<const Target*> Registry::tree_of(pid_t pid) const {
 }
 
 Clock::time_point Registry::end_time() const {
+  if (scope_) return Clock::time_point::max();
   bool has_survivors = false;
   for (const auto& [id, target] : targets_) {
     if (!target.has_exited && (target.is_root || target.is_ruby())) return Clock::time_point::max();

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Options {
   bool follow_children = true;
   uint32_t max_depth = 2048;
   uint32_t samples_per_second = 99;  ///< on each CPU, to size the ring
+  /// Set to find Rubies unasked: the number of cgroups to look in, or 0 for all.
+  std::optional<uint32_t> discovery_cgroups;
 };
 
 struct RawSample {
@@ -47,6 +50,10 @@ class Probe {
 
   /// Follows a process and, if children are followed, its descendants. Each is announced by an event.
   void follow(pid_t pid);
+  /// Follows all that runs below these cgroups, and from then on what may be a Ruby.
+  void discover(std::span<const uint64_t> cgroups);
+  /// Stops following a process. An event says so, after its last sample.
+  void dismiss(const walk_process_event& process);
   /// The processes that are followed now, as the events that would announce them.
   std::vector<walk_process_event> followed() const;
 

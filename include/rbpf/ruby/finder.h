@@ -15,7 +15,9 @@ namespace rbpf::ruby {
 class Finder {
  public:
   struct NotRuby {};
-  struct Booting {};
+  struct Booting {
+    std::shared_ptr<const Image> image;
+  };
   using Result = std::variant<NotRuby, Booting, Vm>;
 
   explicit Finder(std::optional<Layout> custom_layout) : custom_layout_(std::move(custom_layout)) {}

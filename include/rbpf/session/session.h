@@ -12,6 +12,7 @@
 #include "rbpf/profile/profile.h"
 #include "rbpf/ruby/labels.h"
 #include "rbpf/ruby/layout.h"
+#include "rbpf/targets/scope.h"
 
 namespace rbpf::session {
 
@@ -22,6 +23,7 @@ struct Options {
   uint32_t max_depth = 2048;
   bool timeline = false;
   std::optional<ruby::Layout> layout;
+  std::optional<targets::Scope> scope;  ///< for start_discovering()
 };
 
 /// The profiler's own counters, by name.
@@ -37,6 +39,8 @@ class Session {
   void start_on(std::span<const pid_t> pids);
   /// Samples a process that has yet to run its command.
   void start_before_exec(pid_t pid);
+  /// Samples every Ruby in the options' scope, those that start later too.
+  void start_discovering();
 
   enum class Outcome { deadline, readable, all_exited };
   /// Gathers samples until the deadline, until one of `fds` is readable, or until there is nothing left to sample.

@@ -7,6 +7,7 @@
 
 #include "rbpf/probe/probe.h"
 #include "rbpf/ruby/finder.h"
+#include "rbpf/targets/identity.h"
 #include "rbpf/targets/target.h"
 
 namespace rbpf::targets {
@@ -18,6 +19,8 @@ class Registry {
 
   /// Follows a process that the user named.
   void add_root(pid_t pid);
+  /// Follows every Ruby in the scope, now and from now on. The probe must have been made for that.
+  void discover(const Scope& scope);
   void on_event(const walk_process_event& event);
   /// Takes the kernel's word for what exists, after events were lost.
   void resynchronize();
@@ -35,6 +38,10 @@ class Registry {
   /// When there will be nothing left to wait for: far off while a root or a Ruby lives.
   Clock::time_point end_time() const;
 
+  /// What says whose process it is. Empty unless it was discovered. Lasts until the registry next changes.
+  std::vector<std::pair<std::string_view, std::string_view>> identity_of(const Target& target) const;
+
+  uint64_t live_ruby_count() const;
   uint64_t ruby_count() const { return ruby_count_; }
   const std::set<std::string>& ruby_versions() const { return ruby_versions_; }
 
@@ -53,8 +60,14 @@ class Registry {
   std::optional<Error> look(Target& target);
   void note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm);
   void refuse(Target& target, const Error& error);
+  void identify(Target& target);
+  bool admits(Target& target);
+  void review_scope();
 
   probe::Probe& probe_;
+  std::shared_ptr<const Scope> scope_;  ///< null unless discovering
+  std::vector<uint64_t> cgroup_ids_;
+  Clock::time_point next_review_ = Clock::time_point::max();
   std::shared_ptr<ruby::Finder> finder_;
   absl::node_hash_map<uint64_t, Target> targets_;
   std::map<uint64_t, Appointment> appointments_;

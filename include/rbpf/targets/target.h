@@ -10,6 +10,8 @@
 
 namespace rbpf::targets {
 
+struct Identity;
+
 /// One program in one process: from a fork or an exec to the next exec or the exit.
 class Target {
  public:
@@ -35,6 +37,7 @@ class Target {
   bool is_root = false;  ///< the user named it
   std::shared_ptr<const ruby::Vm> vm;
   std::optional<Error> refusal;
+  std::shared_ptr<Identity> identity;  ///< of a Ruby that was discovered; shared with its forks
 
   /// Samples from before it was known to be a Ruby.
   struct {
