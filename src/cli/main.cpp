@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "command.h"
+#include "config.h"
 #include "rbpf/base/error.h"
 #include "rbpf/base/log.h"
 
@@ -20,11 +21,28 @@ void add_option(CLI::App& app, const Option& option) {
   }
 }
 
+/// CLI11 itself reads a config file only for the top command, and passes over what it does not know.
+void configure(const Command& command, const CLI::App& parser) {
+  const CLI::Option* file = parser.get_option_no_throw("--config");
+  if (!file || file->empty()) return;
+  const std::string path = file->results().back();
+  std::istringstream text(read_config(path));
+  std::vector<Setting> settings;
+  for (const CLI::ConfigItem& item : CLI::ConfigTOML().comment('\0')->from_config(text)) {
+    // These mark where a section starts and ends.
+    if (item.name != "++" && item.name != "--") settings.push_back({item.fullname(), item.inputs});
+  }
+  std::set<std::string> given;
+  for (const CLI::Option* option : parser.parse_order()) given.insert(option->get_single_name());
+  apply_config(path, settings, command, given);
+}
+
 int run(int argc, char** argv) {
   const std::vector<Command> commands = {
-      record_command(),
-      top_command(),
-      report_command(),
+      record_command(), top_command(), report_command(),
+#ifdef RBPF_HAS_AGENT
+      agent_command(),
+#endif
       doctor_command(),
   };
 
@@ -44,7 +62,9 @@ int run(int argc, char** argv) {
     throw UsageError(error.what(), "see rbpf " + (chosen.empty() ? "" : chosen[0]->get_name() + " ") + "--help");
   }
   for (const Command& command : commands) {
-    if (app.got_subcommand(command.name)) return command.run();
+    if (!app.got_subcommand(command.name)) continue;
+    configure(command, *app.get_subcommand(command.name));
+    return command.run();
   }
   std::cerr << app.help();
   return 2;
