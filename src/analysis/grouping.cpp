@@ -102,7 +102,7 @@ Grouping::Amounts Grouping::self(size_t column) const {
 }
 
 Grouping::Amounts Grouping::total(size_t column) const {
-  const Amounts selves = self(column);
+  Amounts selves = self(column);
   if (!has_totals_) return selves;
   // A group's total is what the walk passes between entering its outermost frame and leaving it.
   const auto of_stack = profile_.self_amounts(column);

@@ -15,15 +15,15 @@
 namespace rbpf::cli {
 namespace {
 
-using Text = std::optional<std::string>;
+using OptionalText = std::optional<std::string>;
 using Texts = std::vector<std::string>;
 
-struct Arguments {
+struct ReportArguments {
   Texts inputs, outputs, base;
-  Text format, by, annotate, app_root, source_root;
+  OptionalText format, by, annotate, app_root, source_root;
   Texts focus, ignore, hide, where;
-  Text since, until, mode, sample_type;
-  Text per, base_per;
+  OptionalText since, until, mode, sample_type;
+  OptionalText per, base_per;
   bool fold_gems = false;
   bool app = false;
 };
@@ -33,7 +33,7 @@ std::optional<analysis::Pattern> any_of(const Texts& expressions) {
   return analysis::Pattern(absl::StrJoin(expressions, "|"));
 }
 
-analysis::Filters parse_filters(const Arguments& arguments) {
+analysis::Filters parse_filters(const ReportArguments& arguments) {
   analysis::Filters filters{{},
                             any_of(arguments.focus),
                             any_of(arguments.ignore),
@@ -50,7 +50,7 @@ analysis::Filters parse_filters(const Arguments& arguments) {
   return filters;
 }
 
-formats::ReadOptions parse_read_options(const Arguments& arguments) {
+formats::ReadOptions parse_read_options(const ReportArguments& arguments) {
   const int64_t now = absl::GetCurrentTimeNanos();
   formats::ReadOptions options{.mode = arguments.mode, .sample_type = arguments.sample_type};
   if (arguments.since) options.since = formats::parse_moment(*arguments.since, now);
@@ -62,7 +62,7 @@ formats::ReadOptions parse_read_options(const Arguments& arguments) {
   return options;
 }
 
-std::optional<double> parse_count(const Text& text) {
+std::optional<double> parse_count(const OptionalText& text) {
   if (!text) return std::nullopt;
   uint32_t count = 0;
   if (!absl::SimpleAtoi(*text, &count) || count == 0) {
@@ -85,7 +85,7 @@ void refuse_to_replace(const Texts& inputs, const Texts& outputs) {
 
 class ReportCommand {
  public:
-  explicit ReportCommand(const Arguments& arguments)
+  explicit ReportCommand(const ReportArguments& arguments)
       : arguments_(arguments),
         filters_(parse_filters(arguments)),
         read_options_(parse_read_options(arguments)),
@@ -153,7 +153,7 @@ class ReportCommand {
     outputs_.write(report);
   }
 
-  const Arguments& arguments_;
+  const ReportArguments& arguments_;
   analysis::Filters filters_;
   formats::ReadOptions read_options_;
   std::optional<double> per_;
@@ -165,8 +165,8 @@ class ReportCommand {
 }  // namespace
 
 Command report_command() {
-  const auto arguments = std::make_shared<Arguments>();
-  Arguments& a = *arguments;
+  const auto arguments = std::make_shared<ReportArguments>();
+  ReportArguments& a = *arguments;
   return {
       "report",
       "Summarize, filter, merge, compare and convert profiles",

@@ -21,7 +21,7 @@ constexpr size_t plain_height = 17;
 /// A change of size wakes nothing, so the terminal is asked this often.
 constexpr Duration resize_delay = 200ms;
 
-struct Arguments {
+struct TopArguments {
   CaptureArguments capture;
   std::vector<std::string> pids;
   std::optional<std::string> duration, interval, by;
@@ -54,7 +54,7 @@ class Messages {
 
 class Top {
  public:
-  explicit Top(const Arguments& arguments)
+  explicit Top(const TopArguments& arguments)
       : dashboard_(arguments.by.value_or("method")),
         interval_(arguments.interval ? parse_duration(*arguments.interval) : 1s),
         duration_(arguments.duration ? parse_duration(*arguments.duration) : std::chrono::years(100)),
@@ -145,7 +145,7 @@ class Top {
   bool is_over_ = false;
 };
 
-int run(const Arguments& arguments) {
+int run_top(const TopArguments& arguments) {
   if (arguments.pids.empty()) throw UsageError("there is nothing to watch", "give -p PID");
   if (arguments.interval && parse_duration(*arguments.interval) < 100ms) {
     throw UsageError("the interval is too short", "give 100ms or more");
@@ -157,7 +157,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Command top_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TopArguments>();
   Command command{
       "top",
       "Watch a running process's hottest methods, live",
@@ -170,7 +170,7 @@ Command top_command() {
           {"-i,--interval", "DURATION", "The time between refreshes (1s)", &arguments->interval},
           {"-d,--duration", "DURATION", "Stop after this long", &arguments->duration},
       },
-      [arguments] { return run(*arguments); },
+      [arguments] { return run_top(*arguments); },
   };
   for (Option& option : arguments->capture.options()) command.options.push_back(std::move(option));
   return command;

@@ -36,7 +36,7 @@ std::unique_ptr<Parser> collapsed_parser(std::string_view text);
 struct Interval {
   int64_t start;
   int64_t end;
-  auto operator<=>(const Interval&) const = default;
+  bool operator==(const Interval&) const = default;
 };
 
 /// When a pprof file was recorded, if its first bytes say so, as rbpf's do.

@@ -54,6 +54,7 @@ void refuse_other_kinds(std::string_view bytes) {
 std::unique_ptr<Parser> parser_for(std::string_view path, std::string_view bytes) {
   // An idle process leaves a collapsed file with no line.
   if (bytes.empty() && !named_collapsed(path)) throw Error("it is empty", "copy or record it again");
+  if (bytes.empty()) log::warn(fmt::format("'{}' is empty", path));
   refuse_other_kinds(bytes);
   // Every pprof file soon has a 0 or an 8, for its first string or a field numbered 1. Text has neither.
   const bool is_binary = bytes.substr(0, 4096).find_first_of("\0\b"sv) != std::string_view::npos;
@@ -69,7 +70,7 @@ std::string mode_of(const Metadata& metadata) {
 }
 
 Duration length_of_union(std::vector<Interval> intervals) {
-  std::ranges::sort(intervals);
+  std::ranges::sort(intervals, {}, &Interval::start);
   int64_t length = 0;
   int64_t reached = 0;
   for (const Interval& interval : intervals) {

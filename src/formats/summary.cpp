@@ -74,7 +74,11 @@ class Summary {
     if (is_comparison()) print_list("Incomplete base: ", losses(report_.comparison->base_metadata));
   }
 
-  size_t count_processes() const { return is_comparison() ? 0 : Grouping(profile_, "pid").rows().size(); }
+  size_t count_processes() const {
+    if (is_comparison()) return 0;
+    return std::ranges::count_if(Grouping(profile_, "pid").rows(),
+                                 [](const Row& row) { return row.group.name != "(none)"; });
+  }
 
   void write_overview() {
     const Grouping categories(profile_, origins_, By::category);

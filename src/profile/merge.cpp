@@ -23,9 +23,9 @@ void merge_fact(std::string_view key, std::string& into, const std::string& from
     // Successive windows mostly see the same processes.
     into = std::to_string(std::max(count_in(into), count_in(from)));
   } else if (lists.contains(key)) {
-    for (const auto item : absl::StrSplit(from, ',')) {
+    for (const auto item : absl::StrSplit(from, ',', absl::SkipEmpty())) {
       const std::string entry = "," + std::string(item);
-      if (("," + into + ",").find(entry + ",") == std::string::npos) into += entry;
+      if (("," + into + ",").find(entry + ",") == std::string::npos) into += entry.substr(into.empty() ? 1 : 0);
     }
   }
 }

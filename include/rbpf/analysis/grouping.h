@@ -26,7 +26,7 @@ struct Group {
   std::string name;
   std::string place;  ///< "app/models/user.rb:12", or empty
   RBPF_ROW(Group, name, place)
-  auto operator<=>(const Group&) const = default;
+  bool operator<(const Group& other) const { return members() < other.members(); }
 };
 
 struct Row {

@@ -69,6 +69,11 @@ TEST(Merge, AddsCountersAndJoinsLists) {
   EXPECT_EQ(into.facts, facts);
   EXPECT_EQ(into.period, 0);
   EXPECT_EQ(into.start_ns, 5);
+
+  Metadata before_ruby{.facts = {{"ruby_version", ""}}};
+  merge(before_ruby, {.facts = {{"ruby_version", "3.4.8"}}});
+  merge(before_ruby, {.facts = {{"ruby_version", ""}}});
+  EXPECT_EQ(before_ruby.facts["ruby_version"], "3.4.8");
 }
 
 }  // namespace
