@@ -69,7 +69,8 @@ end
 
 # A file with its own `main` cannot be joined with another.
 joinable, single = ARGV.partition { _1.end_with?(".cpp") && !File.binread(_1).match?(/^(int main|extern "C"|BENCHMARK_MAIN)/) }
-groups = joinable.group_by { _1[%r{\A[^/]+}] }.values + single.map { [_1] }
+# The commands' files all use the same names, which would split the rest of src/ with them.
+groups = joinable.group_by { _1[%r{\Asrc/cli/.*|\A[^/]+}] }.values + single.map { [_1] }
 findings = []
 until groups.empty?
   final, joined = failures(groups).partition { |files, _| files.one? }
