@@ -1,0 +1,147 @@
+#!/usr/bin/env ruby
+# frozen_string_literal: true
+
+# What `rbpf record` costs, beside rbspy, stackprof and an empty program. Run as root on an otherwise idle machine.
+# usage: tests/bench/record.rb [redmine99] [redmine999] [stall] [start] [loss]
+require "json"
+require_relative "../system/support/profile"
+require_relative "../system/support/redmine"
+require_relative "support/meter"
+
+RBSPY = "#{Paths::CACHE}/conda/rbspy/bin/rbspy"
+SCRATCH = Dir.mktmpdir("rbpf-bench")
+at_exit { FileUtils.rm_rf(SCRATCH) }
+
+def period_ns(rate) = (1.00618e9 / rate).to_i
+
+def report(what, value, unit = "", at_most: nil)
+  verdict = at_most && format("%s (at most %.4g)", value <= at_most ? "met" : "MISSED", at_most)
+  puts format("  %-46s %9.4g %-3s %s", what, value, unit, verdict)
+end
+
+def rbpf_command(rate, *arguments)
+  [Paths::RBPF, "record", "-q", "-r", rate, "-o", "#{SCRATCH}/out.pb.gz", "--stats", "#{SCRATCH}/stats.json", *arguments]
+    .map(&:to_s)
+end
+
+def stats = JSON.parse(File.read("#{SCRATCH}/stats.json"))
+def profile = Profile.new("#{SCRATCH}/out.pb.gz")
+
+def with_rbpf(target, rate, *arguments)
+  pid = spawn(*rbpf_command(rate, "-p", target, *arguments))
+  yield pid
+ensure
+  Process.kill(:INT, pid)
+  Process.wait(pid)
+end
+
+# How much each of the block's readings grows in that time.
+def growth(seconds)
+  before = yield
+  sleep seconds
+  yield.zip(before).map { |late, early| late - early }
+end
+
+# Microseconds per sample in the kernel and in rbpf, once the caches are warm.
+def rbpf_cost(target, rate, warm_up, seconds)
+  with_rbpf(target, rate) do |pid|
+    sleep warm_up
+    bpf, own, work = Meter.timing_bpf { growth(seconds) { [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(target)] } }
+    [bpf, own].map { _1 * 1e6 / (work * 1e9 / period_ns(rate)) }
+  end
+end
+
+# rbspy falls behind at high rates, so this counts the samples that it wrote.
+def rbspy_cost(target, rate, seconds)
+  pid = spawn(RBSPY, "record", "--nonblocking", "--silent", "--pid", target.to_s, "--rate", rate.to_s, "--duration",
+              (seconds + 2).to_s, "--format", "collapsed", "--file", "#{SCRATCH}/rbspy.txt", "--raw-file",
+              "#{SCRATCH}/rbspy.gz", %i[out err] => File::NULL)
+  sleep 1
+  used, = growth(seconds) { [Meter.cpu_time(pid)] }
+  Process.wait(pid)
+  samples = File.foreach("#{SCRATCH}/rbspy.txt").sum { _1[/\d+$/].to_i }
+  used * 1e6 / (samples * seconds / (seconds + 2.0))
+end
+
+def compare_on_redmine(server, rate, warm_up, seconds)
+  puts "Redmine at #{rate} Hz, per sample"
+  bpf, own, rbspy = server.under_load { [*rbpf_cost(server.pid, rate, warm_up, seconds), rbspy_cost(server.pid, rate, 8)] }
+  report "mean depth", stats["frames"].fdiv(stats["samples"])
+  report "rbspy --nonblocking", rbspy, "µs"
+  report "rbpf in the kernel", bpf, "µs", at_most: rbspy / 200
+  report "rbpf in the kernel and in user space", bpf + own, "µs", at_most: rbspy / 100
+end
+
+def compare_stalls(seconds = 1, rounds = 9)
+  puts "A spinning stack 126 frames deep at 999 Hz, per sample"
+  IO.popen([Paths::SYSTEM_RUBY, "#{Paths::WORKLOADS}/stall_meter.rb"], "r+") do |target|
+    stall = lambda do |profiler = ""|
+      target.puts "#{seconds} #{profiler}"
+      Integer(target.gets) / 1e3
+    end
+    with_own_cpu = lambda do |pid|
+      sleep 0.3
+      stall.call
+      before = Meter.cpu_time(pid)
+      stall.call + (Meter.cpu_time(pid) - before) * 1e6
+    end
+    results = Array.new(rounds) do
+      [stall.call, Meter.with_floor(period_ns(999), &stall), stall.call("stackprof"), with_rbpf(target.pid, 999, &with_own_cpu)]
+    end
+    idle, floor, stackprof, rbpf = results.transpose.map { Meter.median(_1) / (seconds * 1e9 / period_ns(999)) }
+    report "the floor's stall", floor - idle, "µs"
+    report "stackprof above the floor", stackprof - floor, "µs"
+    report "rbpf above the floor, its own CPU included", rbpf - floor, "µs", at_most: (stackprof - floor) / 2
+  end
+end
+
+def measure_start_and_memory(server)
+  puts "Start and memory, on Redmine at 99 Hz"
+  server.under_load do
+    delays = Array.new(5) do
+      started = Time.now.to_f
+      system(*rbpf_command(99, "-p", server.pid, "-d", 0.5, "--timeline"), exception: true)
+      profile.samples.map { _1.labels["timestamp_ns"] }.min / 1e6 - started * 1e3
+    end
+    report "from the command to the first sample", Meter.median(delays), "ms", at_most: 150
+
+    pid = spawn(*(rbpf_command(99, "-p", server.pid, "-d", 30) - ["-q"]), %i[out err] => File::NULL)
+    sleep 1
+    maps = Meter.bpf_map_bytes(pid)
+    resident = 0
+    (resident = [resident, Meter.peak_resident_bytes(pid)].max) && sleep(0.002) until Process.wait(pid, Process::WNOHANG)
+    report "BPF maps", maps / 1e6, "MB"
+    report "peak memory in 30 s, with the maps", (resident + maps) / 1e6, "MB", at_most: 30
+  end
+end
+
+def report_loss(what, cpu_time)
+  report "#{what}: samples", stats["samples"]
+  report "#{what}: lost", stats["lost_samples"], at_most: 0
+  report "#{what}: total off the CPU time by", (profile.total / 1e7 / cpu_time - 100).abs, "%", at_most: 3
+  report "#{what}: the rate fell by", 10_000 - stats["rate_hz"], "Hz", at_most: 0
+end
+
+def measure_loss(server)
+  puts "10,000 Hz"
+  used = with_rbpf(server.pid, 10_000) do
+    sleep 0.5
+    before = Meter.cpu_time(server.pid)
+    server.under_load { sleep 5 }
+    Meter.cpu_time(server.pid) - before
+  end
+  report_loss "Redmine", used
+  bursts = [Paths::SYSTEM_RUBY, "#{Paths::WORKLOADS}/bursts.rb", 200, 0.004, 0.03]
+  report_loss "bursts", IO.popen(rbpf_command(10_000, "--", *bursts), &:read).to_f
+end
+
+$stdout.sync = true
+parts = ARGV.empty? ? %w[redmine99 redmine999 stall start loss] : ARGV
+compare_stalls if parts.delete("stall")
+exit if parts.empty?
+Redmine.serve do |server|
+  compare_on_redmine(server, 99, 40, 25) if parts.include?("redmine99")
+  compare_on_redmine(server, 999, 10, 10) if parts.include?("redmine999")
+  measure_start_and_memory(server) if parts.include?("start")
+  measure_loss(server) if parts.include?("loss")
+end

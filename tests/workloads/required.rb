@@ -1,0 +1,3 @@
+# frozen_string_literal: true
+
+checkpoint "<top (required)>", "Kernel#require_relative", "<main>"
