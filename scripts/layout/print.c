@@ -39,7 +39,7 @@ CONSTANT(RUBY_T_MASK == 0x1f && RUBY_T_CLASS == 2 && RUBY_T_MODULE == 3 && RUBY_
 CONSTANT(RUBY_T_IMEMO == 0x1a && RUBY_T_ICLASS == 0x1c && RUBY_FL_USHIFT == 12);
 CONSTANT(imemo_svar == 2 && imemo_ment == 6 && imemo_iseq == 7);
 CONSTANT(VM_METHOD_TYPE_ISEQ == 0 && RUBY_ID_SCOPE_SHIFT == 4 && THREAD_RUNNABLE == 0 && THREAD_KILLED == 3);
-CONSTANT(ISEQ_TYPE_BLOCK == 2 && ISEQ_TYPE_RESCUE == 4 && ISEQ_TYPE_ENSURE == 5);
+CONSTANT(ISEQ_TYPE_BLOCK == 2 && ISEQ_TYPE_RESCUE == 4 && ISEQ_TYPE_ENSURE == 5 && ISEQ_TYPE_EVAL == 6);
 CONSTANT(RSTRING_NOEMBED == 0x2000 && RARRAY_EMBED_FLAG == 0x2000 && RARRAY_EMBED_LEN_SHIFT == 15);
 CONSTANT(OFFSET(struct RString, as.heap.ptr) == 24 && OFFSET(struct RArray, as.heap.ptr) == 32);
 CONSTANT(OFFSET(struct vm_svar, cref_or_me) == 8);
@@ -96,6 +96,7 @@ static void print_methods(void) {
   FIELD(body_label, struct rb_iseq_constant_body, location.label);
   FIELD(body_first_line, struct rb_iseq_constant_body, location.first_lineno);
   NUMBER(first_line_is_fixnum, sizeof(((rb_iseq_location_t*)0)->first_lineno) == sizeof(VALUE));
+  FIELD(body_parent, struct rb_iseq_constant_body, parent_iseq);
   FIELD(body_lines, struct rb_iseq_constant_body, insns_info.body);
   FIELD(body_line_count, struct rb_iseq_constant_body, insns_info.size);
   FIELD(body_line_index, struct rb_iseq_constant_body, insns_info.succ_index_table);

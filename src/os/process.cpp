@@ -79,6 +79,8 @@ std::string working_directory_of(pid_t pid) { return link_target(pid, "cwd"); }
 
 std::vector<CodeMapping> code_mappings_of(pid_t pid) {
   const std::string maps = read_text(open_process_file(pid, "maps", O_RDONLY), 1 << 24);
+  // CAP_PERFMON may open the list, so this is where a lack of access shows.
+  open_process_file(pid, "exe", O_PATH);
   const std::string program = link_target(pid, "exe");
   std::vector<CodeMapping> mappings;
   for (const absl::string_view line : absl::StrSplit(maps, '\n')) {
@@ -103,7 +105,7 @@ Fd open_mapped_file(pid_t pid, const CodeMapping& mapping) {
                                ? fmt::format("/proc/{}/exe", pid)
                                : fmt::format("/proc/{}/map_files/{:x}-{:x}", pid, mapping.start, mapping.end);
   const Fd handle(open(link.c_str(), O_PATH | O_CLOEXEC));
-  if (handle || errno != EPERM) return reopen_if_regular(handle, std::nullopt);
+  if (handle || (errno != EPERM && errno != EACCES)) return reopen_if_regular(handle, std::nullopt);
 
   // map_files takes a capability of its own, which a file that is still in place does not need.
   Fd file = reopen_if_regular(open_process_file(pid, "root" + mapping.path, O_PATH), mapping.inode);

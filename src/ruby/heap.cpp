@@ -113,11 +113,12 @@ Heap::ClassName Heap::class_name(uint64_t module) {
     // Ruby stores the path first, so the bit is read first.
     is_permanent = word(extension + bit / 8) >> bit % 8 & 1;
     path = word(extension + layout().extension_path);
-  } else if (!(path = hidden_variable(module, "__classpath__"))) {
-    // Ruby 2.6 gives its own top-level classes only a Symbol, until someone asks for their name.
-    const uint64_t symbol = hidden_variable(module, "__classid__");
+  } else {
+    path = hidden_variable(module, "__classpath__");
+    if (!path) path = hidden_variable(module, "__tmp_classpath__");
+    // Ruby 2.6 gives its very first classes only a Symbol, until someone asks for their name.
+    const uint64_t symbol = path ? 0 : hidden_variable(module, "__classid__");
     if ((symbol & 0xff) == 0x0c) return {id_name(symbol >> 8).value_or(""), true};
-    path = hidden_variable(module, "__tmp_classpath__");
   }
   if (!walk_is_object(path)) return {};
   const std::optional<std::string> text = string(path);

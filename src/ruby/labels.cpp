@@ -15,8 +15,6 @@ bool is_method_name(std::string_view label) {
 }  // namespace
 
 std::string backtrace_name(std::string_view label, std::string_view prefix) {
-  // An iseq's own label tells its nesting, so its parents, which may have been freed, need not be read.
-  while (label.starts_with("rescue in ") || label.starts_with("ensure in ")) label.remove_prefix(10);
   const bool is_block = label.starts_with("block in ") || label.starts_with("block (");
   const size_t nesting = is_block ? std::min(label.find(" in ") + 4, label.size()) : 0;
   const std::string_view base = label.substr(nesting);

@@ -44,19 +44,22 @@ std::string stackprof_prefix(Heap& heap, uint64_t klass) {
   return fmt::format("#<{}>.", class_path(heap, real_class_of(heap, klass)));
 }
 
+/// Rescue and ensure clauses and evaluated code have the label of the code around them.
 std::optional<std::string> label_of(Heap& heap, uint64_t iseq) {
   const walk_layout& layout = heap.layout().walk;
-  if (!heap.is_internal(iseq, RUBY_ISEQ)) return std::nullopt;
-  return heap.string(heap.memory().get(heap.memory().get(iseq + layout.iseq_body) + layout.body_label));
+  for (int nesting = 0; nesting < 256 && heap.is_internal(iseq, RUBY_ISEQ); ++nesting) {
+    const uint64_t body = heap.memory().get(iseq + layout.iseq_body);
+    const auto type = heap.memory().get<uint32_t>(body + layout.body_type);
+    iseq = type >= RUBY_ISEQ_RESCUE && type <= RUBY_ISEQ_EVAL ? heap.memory().get(body + layout.body_parent) : 0;
+    if (!iseq) return heap.string(heap.memory().get(body + layout.body_label));
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> name_of(Heap& heap, uint64_t iseq, uint64_t entry, NameStyle style) {
   const os::Memory& memory = heap.memory();
   const walk_layout& layout = heap.layout().walk;
-  if (!entry) {
-    const std::optional<std::string> label = label_of(heap, iseq);
-    return label && style == NameStyle::backtrace ? backtrace_name(*label, "") : label;
-  }
+  if (!entry) return label_of(heap, iseq);
   const uint64_t owner = memory.get(entry + layout.entry_owner);
   if (!heap.is_internal(entry, RUBY_METHOD_ENTRY) || !heap.is_module(owner)) return std::nullopt;
   const uint64_t definition = memory.get(entry + layout.entry_definition);

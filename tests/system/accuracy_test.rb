@@ -24,12 +24,12 @@ class AccuracyTest < RecordingTest
   on Rubies::PLAIN, "work split between two lines of a long method" do |ruby|
     filler = "  a = a + 1 if a.nil?\n" * 150
     script("long.rb", <<~RUBY)
-      def long(a, n)
-      #{filler}  i = 0; i += 1 while i < n * 1 + n * 2
-      #{filler}  i = 0; i += 1 while i < n * 3 - n * 2
+      def long(a, many, few)
+      #{filler}  i = 0; i += 1 while i < many
+      #{filler}  i = 0; i += 1 while i < few
       #{filler}end
     RUBY
-    profile = record("--", *ruby.command, *code("load 'long.rb'; long(1, 3000 + rand(3000)) while thread_time < 1")).profile
+    profile = record("--", *ruby.command, *code("load 'long.rb'; (n = 3000 + rand(3000); long(1, 3 * n, n)) while thread_time < 1")).profile
     first, second = [152, 303].map { |line| profile.count { _1.frames[0].name == "Object#long" && _1.frames[0].line == line } }
     assert_operator first + second, :>=, 2500
     assert_in_delta 75, 100.0 * first / (first + second), 3
@@ -45,11 +45,13 @@ class AccuracyTest < RecordingTest
       def outer
         leaf(100_000)
       end
-      outer while thread_time < 0.2
+      finish = thread_time + 0.1
+      outer while thread_time < finish
     RUBY
     samples = record("--", *ruby.command, *code("load 'jit.rb'")).profile.select { _1.names.first == "Object#leaf" }
     assert_operator samples.sum(&:count), :>, 100
-    assert_empty samples.map { _1.frames[0].line } - [0, 4] unless samples.select { _1.frames[0].line == 2 }.sum(&:count) <= 1
+    # The last pc that compiled code stored is that of line 2, where next to no time goes.
+    assert_operator samples.reject { [0, 4].include?(_1.frames[0].line) }.sum(&:count), :<=, 3
     assert_equal [[path, 7]], samples.map { [_1.frames[1].file, _1.frames[1].line] }.uniq
   end
 

@@ -113,7 +113,7 @@ class ProcessesTest < RecordingTest
         end)
       end
     RUBY
-    seen = recording.profile.samples.flat_map { |sample| sample.names.grep(/Job/).map { "#{sample.labels["pid"]} #{_1}" } }
+    seen = recording.profile.samples.flat_map { |sample| sample.names.grep(/Job.*#/).map { "#{sample.labels["pid"]} #{_1}" } }
     assert_empty seen - recording.out.lines(chomp: true)
     assert_operator seen.uniq.size, :>=, 28
     assert_operator recording.profile.unresolved_percent, :<, 1

@@ -26,7 +26,7 @@ class RecordTest < RecordingTest
 
   def test_standard_output_holds_only_the_data
     pid = start_spinner
-    assert_match(/\A(<main>;\S+ \d+\n)+\z/, rbpf!("record", "-p", pid, "-r", 999, "-d", 0.2, "-o", "-", "-f", "collapsed").out)
+    assert_match(/\A(<main>;.+ \d+\n)+\z/, rbpf!("record", "-p", pid, "-r", 999, "-d", 0.2, "-o", "-", "-f", "collapsed").out)
     assert_equal ["", ""], rbpf!("record", "-q", "-p", pid, "-r", 999, "-d", 0.3, "-o", "a.txt").to_a.first(2)
     assert_equal "hello\n", rbpf!("record", "-r", 999, "--", *ruby("spin 0.1; puts :hello")).out
   end

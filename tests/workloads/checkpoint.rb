@@ -14,4 +14,6 @@ def checkpoint(*expected)
   Thread.current.name = nil
 end
 
+# Until rbpf has found the VM, all is "(process start)".
+sleep 0.1
 at_exit { File.binwrite("checkpoints", Marshal.dump(CHECKPOINTS)) }

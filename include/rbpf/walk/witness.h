@@ -60,6 +60,10 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
   if (walk_read(view, copy, 128, body)) return none;
   witness.hash = walk_mix(walk_mix(witness.hash, body), walk_member(copy, layout->body_bytecode));
   witness.hash = walk_mix(witness.hash, walk_member(copy, layout->body_size));
+  // Evaluated code takes its name from where it runs.
+  if ((uint32_t)walk_member(copy, layout->body_type) == RUBY_ISEQ_EVAL) {
+    witness.hash = walk_mix(witness.hash, walk_word(view, body + layout->body_parent));
+  }
   // The first line, and the span of source that follows it.
   for (unsigned i = 0; i < 3; i++) {
     witness.hash = walk_mix(witness.hash, walk_member(copy, layout->body_first_line + 8 * i));

@@ -8,7 +8,7 @@ module Checkpoints
   def stops(profile, path = scratch("checkpoints"))
     by_thread = profile.samples.select { _1.include?("Object#spin") }.group_by { _1.labels["thread"] }
     Marshal.load(File.binread(path)).map do |name, (expected, locations)|
-      stacks = by_thread.fetch(name).map { |sample| sample.frames.drop(sample.names.index("Object#checkpoint") + 1) }
+      stacks = by_thread.fetch(name) { flunk "no sample at #{name}" }.map { |sample| sample.frames.drop(sample.names.index("Object#checkpoint") + 1) }
       assert_equal 1, stacks.uniq.size, name
       Stop.new(expected, locations, stacks.first)
     end
