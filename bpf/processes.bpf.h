@@ -168,7 +168,7 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   const uint64_t before = process->id;
   process->id = random_id();
   process->cycles_at_fork = ~0ULL;
-  process->code_pages = 0;
+  process->code_pages = process->first_sample_ns = 0;
   announce(WALK_PROCESS_EXECED, BPF_CORE_READ(task, tgid), process, before, 1);
   return 0;
 }

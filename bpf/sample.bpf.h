@@ -24,7 +24,7 @@ WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size) {
   if (used + size > ring_size / 8 * 7) return -1;
   const int is_filling = (used + size + BPF_RINGBUF_HDR_SZ) / (ring_size / 4) != used / (ring_size / 4);
   return bpf_ringbuf_output(&ring, &w->sample, size,
-                            w->has_news || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+                            w->news & WALK_YOUNG_NEWS || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
 WALK_INLINE uint64_t thread_pointer_of(struct task_struct* task) {
@@ -39,7 +39,7 @@ WALK_INLINE uint64_t thread_pointer_of(struct task_struct* task) {
 WALK_INLINE void ask_for_ruby(struct walker* w, struct process* process, struct task_struct* task) {
   const uint64_t code_pages = BPF_CORE_READ(task, mm, exec_vm);
   walk_begin(w, code_pages == process->code_pages ? WALK_NOT_ATTACHED : WALK_NEW_CODE);
-  w->has_news = code_pages != process->code_pages;
+  if (code_pages != process->code_pages) w->news = WALK_YOUNG_NEWS;
   process->code_pages = code_pages;
 }
 
@@ -53,7 +53,20 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
   w->parent = process->parent_id;
   w->cycles_at_fork = process->cycles_at_fork;
   w->max_depth = max_depth;
+  const struct walk_history* history = walk_history_of(w);
+  for (unsigned i = 0; i < 128; i += 8) walk_prefetch(&history->frames[i]);
   walk_context(handle, walk_context_of(handle, w, thread_pointer_of(task)));
+}
+
+// Old code can wait, but not past the process's exit, which comes unannounced. So it waits for at most a 128th of the
+// time that the process has been sampled, which bounds the share of samples that an exit can leave without a name.
+WALK_INLINE void weigh_news(struct walker* w, struct process* process) {
+  if (!process->first_sample_ns) process->first_sample_ns = w->sample.time_ns;
+  if (w->news && !process->news_ns) process->news_ns = w->sample.time_ns;
+  if (!process->news_ns) return;
+  const uint64_t patience = (w->sample.time_ns - process->first_sample_ns) / 128;
+  if (w->sample.time_ns + w->sample.weight - process->news_ns > patience) w->news |= WALK_YOUNG_NEWS;
+  if (w->news & WALK_YOUNG_NEWS) process->news_ns = 0;
 }
 
 // `handle` picks a walker that nothing else can be using now.
@@ -66,6 +79,8 @@ WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
   struct walker* w = walker_of(handle);
   if (!w) return;
 
+  for (unsigned i = 0; i < offsetof(struct walker, fibers[1]); i += 64) walk_prefetch((const char*)w + i);
+  for (unsigned i = 0; i < 512; i += 64) walk_prefetch((const char*)&w->sample + i);
   struct task_struct* task = (struct task_struct*)bpf_get_current_task();
   w->sample.time_ns = bpf_ktime_get_ns();
   w->sample.weight = weight;
@@ -78,7 +93,8 @@ WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
     ask_for_ruby(w, process, task);
   }
   if (!w->sample.thread_name[0]) bpf_get_current_comm(w->sample.thread_name, 16);
-  if (discovers && w->has_news) w->has_news = is_time_to_wake(process, w->sample.time_ns);
+  weigh_news(w, process);
+  if (discovers && w->news & WALK_YOUNG_NEWS && !is_time_to_wake(process, w->sample.time_ns)) w->news = 0;
   walk_flush(w, WALK_SAMPLE);
 
   // Timing a sample in sixteen is enough to see a rate that is too high.

@@ -62,11 +62,14 @@ std::optional<std::string> Heap::id_name(uint64_t id) {
 }
 
 bool Heap::id_is(uint64_t id, std::string_view name) {
+  if (name == "__classpath__" && vm_.path_id) return id == vm_.path_id;
+  if (name == "__attached__" && vm_.attached_id) return id == vm_.attached_id;
   // These names are interned at boot, and are local identifiers. That spares looking up every instance variable's.
   constexpr uint64_t scope_mask = 0xe;
   if (!id || id & scope_mask || id >> 4 > 4096) return false;
-  const std::optional<std::string> text = id_name(id);
-  return text == name;
+  if (id_name(id) != name) return false;
+  last_id_ = id;
+  return true;
 }
 
 uint64_t Heap::variable_in_table(uint64_t module, std::string_view name) {

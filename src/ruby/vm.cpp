@@ -153,7 +153,13 @@ std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bia
   for (int attempt = 0; attempt < 8; ++attempt) {
     if (!vm.symbol_table) vm.symbol_table = find_symbol_table(vm, load_bias, memory);
     fault = Examination(vm, memory).fault(complex_class);
-    if (!fault) return vm;
+    if (fault) continue;
+    Heap heap(vm, memory);
+    heap.class_name(complex_class);
+    vm.path_id = heap.last_id();
+    heap.attached(memory.get(complex_class + 8));
+    vm.attached_id = heap.last_id();
+    return vm;
   }
   throw Error(fmt::format("the layout for Ruby {} does not fit the {} of this Ruby {}", vm.layout().version, *fault,
                           vm.image->version),

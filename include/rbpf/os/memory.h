@@ -44,7 +44,7 @@ class CachedMemory : public Memory {
   bool read(uint64_t address, void* to, size_t size) const override;
 
  private:
-  static constexpr size_t block_size = 1024;
+  static constexpr size_t block_size = 512;
   using Block = std::array<char, block_size>;
 
   const Memory& source_;

@@ -35,6 +35,9 @@ class Heap {
   /// The object of a singleton class.
   uint64_t attached(uint64_t singleton);
 
+  /// The ID of the hidden variable that the last of those two answers came from, if it was looked up.
+  uint64_t last_id() const { return last_id_; }
+
   /// Whether an object was met that may have been allocated since the last collection.
   bool saw_young() const { return saw_young_; }
   /// Whether an answer about a class was empty for want of memory or sense, and not because it has no name.
@@ -51,6 +54,7 @@ class Heap {
   const Vm& vm_;
   const os::Memory& memory_;
   walk_view view_;
+  uint64_t last_id_ = 0;
   bool saw_young_ = false;
   bool saw_fault_ = false;
 };

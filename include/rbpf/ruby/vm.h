@@ -18,6 +18,8 @@ struct Vm {
   std::shared_ptr<const Image> image;
   walk_vm walk{};
   uint64_t symbol_table = 0;
+  /// The IDs of the hidden variables that name most classes, where they have been looked up already.
+  uint64_t path_id = 0, attached_id = 0;
 };
 
 }  // namespace rbpf::ruby

@@ -5,12 +5,18 @@
 #include "rbpf/walk/walker.h"
 #include "rbpf/walk/witness.h"
 
+enum { WALK_IDENTIFY_FRAMES = 16 };
+
 WALK_INLINE uint64_t walk_key(uint64_t kind, uint64_t iseq, uint64_t entry) {
   return kind * 0x8cb92ba72f3d8dd7ULL + iseq * 0xa0761d6478bd642fULL + entry * 0xe7037ed1a0b428dbULL;
 }
 
+WALK_INLINE uint64_t walk_history_key(uint64_t kind, uint64_t iseq, uint64_t slot, uint64_t pc) {
+  return walk_key(kind, iseq, slot) + pc * 0x589965cc75374cc3ULL;
+}
+
 WALK_INLINE struct walk_bucket* walk_bucket_for(const struct walker* w, uint64_t key) {
-  return walk_bucket_of(w, walk_mix(key, w->sample.process));
+  return walk_bucket_of(w, (key + w->sample.process) * 0x9e3779b97f4a7c15ULL >> 32);
 }
 
 WALK_INLINE int walk_recall(struct walker* w, uint64_t key) {
@@ -27,7 +33,7 @@ WALK_INLINE int walk_recall(struct walker* w, uint64_t key) {
   return 0;
 }
 
-WALK_STEP walk_remember(uint64_t handle, uint64_t key) {
+WALK_STEP walk_remember(uint64_t handle, uint64_t key, uint64_t news) {
   struct walker* w = walker_of(handle);
   struct walk_bucket* bucket = w ? walk_bucket_for(w, key) : 0;
   if (!bucket) return 0;
@@ -40,10 +46,11 @@ WALK_STEP walk_remember(uint64_t handle, uint64_t key) {
   for (unsigned i = WALK_BUCKET_SLOTS - 1; i > 0; i--) bucket->slots[i] = bucket->slots[i - 1];
   bucket->slots[0].check = check;
   bucket->slots[0].witness = w->witness;
-  w->has_news = 1;
+  w->news |= news;
   return 0;
 }
 
+// Returns the kind of news that the frame would be, or 0 if it has no witness.
 WALK_STEP walk_take_witness(uint64_t handle, uint64_t iseq) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
@@ -54,7 +61,7 @@ WALK_STEP walk_take_witness(uint64_t handle, uint64_t iseq) {
   w->witness = walk_sign(witness.hash, inherited ? w->parent : w->sample.process);
   // While a major collection marks, even an old object may be about to die.
   w->witness_is_old = witness.is_old && walk_phase(&w->gc) == WALK_SETTLED;
-  return 1;
+  return witness.is_old ? WALK_OLD_NEWS : WALK_YOUNG_NEWS;
 }
 
 // Whether a frame's kind, code and method belong together. They need not in a frame that is half written.
@@ -71,14 +78,10 @@ WALK_INLINE int walk_is_coherent(const struct walker* w, uint64_t kind, uint64_t
   return kind == RUBY_C_FRAME ? w->entry != 0 : iseq != 0;
 }
 
-// Sets w->witness. `slot` is the environment's method slot, and w->entry becomes the method entry that it leads to.
-WALK_STEP walk_identify(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t slot, uint64_t is_suspect) {
+// Sets w->witness the long way. `slot` is the environment's method slot, and w->entry becomes its method entry.
+WALK_STEP walk_examine(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t slot, uint64_t is_suspect) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
-  w->entry = slot;
-  w->witness = WALK_UNREADABLE;
-  if (walk_recall(w, walk_key(kind, iseq, slot))) return 0;
-
   if (slot) walk_read(&w->view, w->copy, 40, slot);
   if (slot && (w->copy[0] & RUBY_INTERNAL_MASK) == RUBY_SPECIAL_VARIABLES) {
     // A call that has set $~ keeps its entry in an object that lives no longer than the call.
@@ -87,6 +90,56 @@ WALK_STEP walk_identify(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t 
     walk_read(&w->view, w->copy, 40, w->entry);
   }
   if (is_suspect && !walk_is_coherent(w, kind, iseq)) return 0;
-  if (walk_take_witness(handle, iseq)) walk_remember(handle, walk_key(kind, iseq, w->entry));
+  const int news = walk_take_witness(handle, iseq);
+  if (news) walk_remember(handle, walk_key(kind, iseq, w->entry), (uint32_t)news);
   return 0;
+}
+
+// Gives the next frame its witness, and notes it in the lane's history.
+WALK_STEP walk_identify(uint64_t handle) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  const uint64_t depth = w->depth - w->sample.count + w->identified;
+  struct walk_frame* frame = walk_sent_frame(w, w->identified++);
+  const uint64_t kind = frame->witness;
+  const uint64_t slot = frame->entry;
+  const int is_suspect = w->has_suspect_leaf && w->identified == w->sample.count;
+  w->entry = slot;
+  w->witness = kind == WALK_TRUNCATED ? WALK_TRUNCATED : WALK_UNREADABLE;
+  if (kind > WALK_TRUNCATED && !walk_recall(w, walk_key(kind, frame->iseq, slot))) {
+    walk_examine(handle, kind, frame->iseq, slot, is_suspect);
+  }
+  if (is_suspect && w->witness == WALK_UNREADABLE) {
+    w->depth--;
+    w->identified = --w->sample.count;
+    return 0;
+  }
+  frame->witness = w->witness;
+  frame->entry = w->entry;
+  const uint64_t stamp = w->witness_is_old && w->entry == slot ? w->old_stamp : w->stamp;
+  const uint64_t word = w->witness > WALK_TRUNCATED ? walk_history_key(kind, frame->iseq, slot, frame->pc) + stamp : 0;
+  if (depth < WALK_HISTORY_FRAMES) walk_history_of(w)->frames[walk_masked(depth, WALK_HISTORY_FRAMES - 1)] = word;
+  return 0;
+}
+
+WALK_STEP walk_prefetch_buckets(uint64_t handle) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  WALK_KEEP_LOOP
+  for (uint64_t i = 0; i < WALK_IDENTIFY_FRAMES && w->identified + i < w->sample.count; i++) {
+    const struct walk_frame* frame = walk_sent_frame(w, w->identified + i);
+    const struct walk_bucket* bucket = walk_bucket_for(w, walk_key(frame->witness, frame->iseq, frame->entry));
+    if (bucket) walk_prefetch(bucket);
+  }
+  return 0;
+}
+
+// Returns whether frames remain to be identified.
+WALK_STEP walk_identify_some(uint64_t handle) {
+  const struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  walk_prefetch_buckets(handle);
+  WALK_KEEP_LOOP
+  for (unsigned i = 0; i < WALK_IDENTIFY_FRAMES && w->identified < w->sample.count; i++) walk_identify(handle);
+  return w->identified < w->sample.count;
 }

@@ -20,9 +20,12 @@ WALK_INLINE long walk_read(const struct walk_view* view, void* to, uint32_t size
 }
 // Hides what the compiler knows of a value, so that it keeps the bound check that the verifier needs.
 #define WALK_OPAQUE(value) asm volatile("" : "+r"(value))
+// The code is cold at every sample, so less of it is faster.
+#define WALK_KEEP_LOOP _Pragma("nounroll")
 #else
 long walk_read(const struct walk_view* view, void* to, uint32_t size, uint64_t address);
 #define WALK_OPAQUE(value) (void)0
+#define WALK_KEEP_LOOP
 #endif
 
 WALK_INLINE uint64_t walk_masked(uint64_t value, uint64_t mask) {

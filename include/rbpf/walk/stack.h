@@ -8,7 +8,7 @@
 #include "rbpf/walk/identify.h"
 
 enum {
-  WALK_BATCH_FRAMES = 8,
+  WALK_BATCH_FRAMES = 16,
   WALK_CHUNK_FRAMES = 256,
   WALK_MAX_BLOCK_NESTING = 64,
 };
@@ -62,30 +62,21 @@ WALK_STEP walk_find_method(uint64_t handle, uint64_t parent) {
   return 0;
 }
 
-WALK_INLINE struct walk_history* walk_history_of(struct walker* w) {
-  return &w->histories[walk_masked(w->sample.lane, WALK_LANES_PER_CPU - 1)];
-}
-
 WALK_INLINE void walk_flush(struct walker* w, enum walk_record_type type) {
   w->sample.type = type;
   const uint64_t count = walk_at_most(w->sample.count, WALK_RECORD_FRAMES);
   w->sample.kept = w->depth - count;
   if (!w->is_lost && walk_emit(w, sizeof w->sample + count * sizeof *w->frames)) w->is_lost = 1;
-  w->sample.count = 0;
+  w->sample.count = w->identified = 0;
   // After a loss the two sides disagree about the lane, so it starts anew.
   walk_history_of(w)->depth = w->is_lost ? 0 : walk_at_most(w->depth, WALK_HISTORY_FRAMES);
 }
 
-WALK_STEP walk_add(uint64_t handle, uint64_t witness, uint64_t pc, uint64_t iseq, uint64_t history_word) {
-  struct walker* w = walker_of(handle);
-  if (!w) return 0;
-  if (w->sample.count == WALK_RECORD_FRAMES) walk_flush(w, WALK_SAMPLE_PART);
-  const struct walk_frame frame = {witness, pc, iseq, w->entry};
-  w->frames[walk_masked(w->sample.count++, WALK_RECORD_FRAMES - 1)] = frame;
-  const uint64_t depth = w->depth++;
-  if (depth < WALK_HISTORY_FRAMES)
-    walk_history_of(w)->frames[walk_masked(depth, WALK_HISTORY_FRAMES - 1)] = history_word;
-  return 0;
+// Until the frame is identified, its kind stands in for its witness.
+WALK_INLINE void walk_add(struct walker* w, uint64_t kind, uint64_t pc, uint64_t iseq, uint64_t slot) {
+  const struct walk_frame frame = {kind, pc, iseq, slot};
+  *walk_sent_frame(w, w->sample.count++) = frame;
+  w->depth++;
 }
 
 // A frame that is current but not yet filled in still shows an earlier call. The new call's environment is written
@@ -114,13 +105,10 @@ WALK_INLINE int walk_leaf_pc_is_stale(const struct walker* w) {
          (w->vm.zjit_entry && walk_word(&w->view, w->vm.zjit_entry));
 }
 
-WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, const uint64_t* frame, int is_leaf) {
+WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, const uint64_t* frame, int has_pc) {
   const struct walk_layout* layout = &w->view.layout;
-  const int is_suspect = is_leaf && layout->leaf_may_be_stale && !w->sample.gc_activity;
-  if (is_suspect && walk_leaf_is_stale(handle)) return;
-
   const struct walk_env env = walk_env_at(w, walk_member(frame, layout->frame_ep));
-  const uint64_t kind = env.flags & RUBY_FRAME_KIND_MASK;
+  uint64_t kind = env.flags & RUBY_FRAME_KIND_MASK;
   if (kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME) return;
   uint64_t iseq = 0;
   uint64_t pc = 0;
@@ -129,34 +117,27 @@ WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, const uint64_t
     pc = walk_member(frame, layout->frame_pc);
     // Loading an extension pushes a frame with no code.
     if (kind == RUBY_TOP_FRAME && !pc) return;
-    if (is_leaf && walk_leaf_pc_is_stale(w)) pc = 0;
+    if (!has_pc) pc = 0;
   }
 
-  int found = (env.flags & 1) != 0;
   uint64_t slot = walk_method_slot(env);
-  if (found && !walk_ends_chain(env)) {
-    found = walk_find_method(handle, env.parent);
+  if (!(kind & 1)) {
+    kind = WALK_UNREADABLE;
+  } else if (!walk_ends_chain(env)) {
+    if (!walk_find_method(handle, env.parent)) kind = WALK_UNREADABLE;
     slot = w->entry;
   }
 
-  const uint64_t key = walk_key(kind, iseq, slot) + pc * 0x589965cc75374cc3ULL;
   const struct walk_history* history = walk_history_of(w);
-  if (found && w->sample.count == 0 && w->depth < history->depth) {
-    const uint64_t stamp = history->frames[walk_masked(w->depth, WALK_HISTORY_FRAMES - 1)] - key;
+  if (w->sample.count == 0 && w->depth < history->depth) {
+    const uint64_t word = history->frames[walk_masked(w->depth, WALK_HISTORY_FRAMES - 1)];
+    const uint64_t stamp = word - walk_history_key(kind, iseq, slot, pc);
     if (stamp == w->stamp || stamp == w->old_stamp) {
       w->depth++;
       return;
     }
   }
-
-  w->witness = WALK_UNREADABLE;
-  if (found) walk_identify(handle, kind, iseq, slot, is_suspect);
-  if (w->witness == WALK_UNREADABLE) {
-    if (!is_suspect) walk_add(handle, WALK_UNREADABLE, 0, 0, 0);
-    return;
-  }
-  const int is_old = w->witness_is_old && w->entry == slot;
-  walk_add(handle, w->witness, pc, iseq, key + (is_old ? w->old_stamp : w->stamp));
+  walk_add(w, kind, pc, iseq, slot);
 }
 
 // Walks some of the copied frames, all but the thread's leaf. Returns 0 when none is left.
@@ -167,15 +148,20 @@ WALK_STEP walk_batch(uint64_t handle) {
     if (w->unread <= (w->holds_leaf ? w->view.layout.frame_size : 0)) return 0;
     w->unread -= w->view.layout.frame_size;
     const char* frame = (const char*)w->control + walk_masked(w->unread, WALK_CONTROL_BYTES - 8);
-    walk_frame_at(handle, w, (const uint64_t*)frame, 0);
+    walk_frame_at(handle, w, (const uint64_t*)frame, 1);
   }
   return 1;
 }
 
+// Returns whether it added a frame that may be half written.
 WALK_STEP walk_leaf(uint64_t handle) {
   struct walker* w = walker_of(handle);
-  if (w) walk_frame_at(handle, w, w->control, 1);
-  return 0;
+  if (!w) return 0;
+  const int is_suspect = w->view.layout.leaf_may_be_stale && !w->sample.gc_activity;
+  if (is_suspect && walk_leaf_is_stale(handle)) return 0;
+  const uint64_t count = w->sample.count;
+  walk_frame_at(handle, w, w->control, !walk_leaf_pc_is_stale(w));
+  return is_suspect && w->sample.count != count;
 }
 
 // Copies the values of the frames in w->control. Pages past the live stack are absent, so the extent is exact.
@@ -202,7 +188,7 @@ WALK_STEP walk_chunk(uint64_t handle) {
   if (in_gap) {
     count = walk_at_most(count, w->gap);
     w->gap -= count;
-    if (!w->gap) walk_add(handle, WALK_TRUNCATED, 0, 0, 0);
+    if (!w->gap) walk_add(w, WALK_TRUNCATED, 0, 0, 0);
   } else {
     count = walk_at_most(walk_at_most(count, WALK_CHUNK_FRAMES), WALK_CONTROL_BYTES / frame_size);
     if (w->gap) count = walk_at_most(count, w->before_gap);
@@ -216,14 +202,25 @@ WALK_STEP walk_chunk(uint64_t handle) {
   w->unread = count * frame_size;
   // One frame more is always there, and is the leaf's caller in a chunk of one.
   if (walk_read(&w->view, w->control, walk_at_most(w->unread + frame_size, sizeof w->control), fiber->end)) {
-    walk_add(handle, WALK_UNREADABLE, 0, 0, 0);
+    walk_add(w, WALK_UNREADABLE, 0, 0, 0);
     return 1;
   }
   walk_copy_values(w, fiber);
   for (unsigned i = 0; i < WALK_CHUNK_FRAMES / WALK_BATCH_FRAMES && walk_batch(handle); i++) {
   }
-  if (w->holds_leaf) walk_leaf(handle);
+  w->has_suspect_leaf = w->holds_leaf && walk_leaf(handle);
   return 1;
+}
+
+// The same, and then identifies them.
+WALK_STEP walk_advance(uint64_t handle) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  if (w->sample.count >= WALK_RECORD_FRAMES - WALK_CHUNK_FRAMES && w->fiber_count) walk_flush(w, WALK_SAMPLE_PART);
+  const int has_walked = walk_chunk(handle);
+  for (unsigned i = 0; i < WALK_RECORD_FRAMES / WALK_IDENTIFY_FRAMES && walk_identify_some(handle); i++) {
+  }
+  return has_walked && w->fiber_count;
 }
 
 // Walks the fibers that w lists, which hold `total` frames, keeping both ends if they are too many.
@@ -232,7 +229,8 @@ WALK_STEP walk_fibers(uint64_t handle, uint64_t total) {
   if (!w) return 0;
   w->gap = total > w->max_depth ? total - w->max_depth : 0;
   w->before_gap = w->max_depth / 2;
-  for (unsigned i = 0; i < WALK_MAX_DEPTH / 128 + WALK_MAX_FIBERS + 4 && walk_chunk(handle); i++) {
+  w->has_suspect_leaf = 0;
+  for (unsigned i = 0; i < WALK_MAX_DEPTH / 128 + WALK_MAX_FIBERS + 4 && walk_advance(handle); i++) {
   }
   return 0;
 }

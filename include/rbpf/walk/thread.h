@@ -28,8 +28,13 @@ WALK_INLINE uint64_t walk_context_of(uint64_t handle, struct walker* w, uint64_t
   const struct walk_view* view = &w->view;
   if (w->vm.ec_place == WALK_EC_STATIC_TLS) return walk_word(view, thread_pointer + w->vm.ec_offset);
   if (w->vm.ec_place == WALK_EC_DYNAMIC_TLS) {
-    const uint64_t dtv = walk_word(view, thread_pointer + w->vm.dtv_pointer);
-    return walk_word(view, walk_word(view, dtv + w->vm.dtv_slot) + w->vm.ec_offset);
+    const uint64_t owner = walk_key(w->sample.process, thread_pointer, w->sample.tid);
+    if (w->tls_owner == owner) return walk_word(view, w->tls_block + w->vm.ec_offset);
+    w->tls_block = walk_word(view, walk_word(view, thread_pointer + w->vm.dtv_pointer) + w->vm.dtv_slot);
+    const uint64_t ec = walk_word(view, w->tls_block + w->vm.ec_offset);
+    // A thread gets its block only when it first needs it, and then keeps it.
+    w->tls_owner = ec ? owner : 0;
+    return ec;
   }
   // The global names the GVL's holder, which this thread need not be.
   const uint64_t holder = walk_word(view, walk_word(view, w->vm.ec_offset) + view->layout.ec_thread);
@@ -118,7 +123,7 @@ WALK_INLINE void walk_begin(struct walker* w, enum walk_activity activity) {
   w->sample.gc_activity = WALK_NO_GC;
   w->sample.count = 0;
   w->sample.thread_name[0] = 0;
-  w->has_news = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
+  w->news = w->identified = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
 }
 
 // Fills the sample from an execution context. The caller then sends it with walk_flush.
@@ -136,7 +141,7 @@ WALK_STEP walk_context(uint64_t handle, uint64_t ec) {
   walk_note_gc(handle);
   walk_note_name(handle);
   if (ec && w->fiber_count) {
-    walk_add(handle, w->fiber_count == WALK_MAX_FIBERS ? WALK_TRUNCATED : WALK_UNREADABLE, 0, 0, 0);
+    walk_add(w, w->fiber_count == WALK_MAX_FIBERS ? WALK_TRUNCATED : WALK_UNREADABLE, 0, 0, 0);
   }
   walk_fibers(handle, total);
   if (w->depth) {

@@ -27,6 +27,9 @@ struct walk_bucket {
   } slots[WALK_BUCKET_SLOTS];
 };
 
+// A frame was not seen lately, so user space must read it: at once if it is young, else before the process exits.
+enum walk_news { WALK_OLD_NEWS = 1, WALK_YOUNG_NEWS = 2 };
+
 // One fiber's control frames. They grow downwards, and its values upwards, in one block.
 struct walk_fiber {
   uint64_t values;
@@ -43,18 +46,20 @@ struct walker {
   uint64_t max_depth;
 
   // Results beside the record.
-  uint64_t has_news;  // a frame was not seen lately, so user space should read it soon
+  uint64_t news;  // a set of walk_news
   uint64_t is_lost;
 
   // A stamp is a hash of the process and an epoch. What was learnt under either of these still holds.
   uint64_t stamp, old_stamp;
   struct walk_gc gc;
   uint64_t thread;
+  uint64_t tls_owner, tls_block;  // kept from the last sample
   uint64_t depth;
   uint64_t fiber_count;
   uint64_t before_gap, gap;  // frames to walk until the truncated part, and its length
   uint64_t unread;           // bytes of `control`
-  uint64_t holds_leaf;
+  uint64_t holds_leaf, has_suspect_leaf;
+  uint64_t identified;  // how many of `frames`
   uint64_t values_start, values_size;
 
   // What steps return, since Linux 5.10 passes only scalars to and from them.
@@ -83,3 +88,15 @@ WALK_PLATFORM struct walker* walker_of(uint64_t handle);
 WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_t hash);
 // Sends `size` bytes from w->sample on. Returns 0 on success.
 WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size);
+
+WALK_INLINE struct walk_history* walk_history_of(struct walker* w) {
+  return &w->histories[walk_masked(w->sample.lane, WALK_LANES_PER_CPU - 1)];
+}
+
+WALK_INLINE struct walk_frame* walk_sent_frame(struct walker* w, uint64_t index) {
+  return &w->frames[walk_masked(index, WALK_RECORD_FRAMES - 1)];
+}
+
+// Starts to fetch a word's cache line. Between two samples the target evicts all of this state, and misses that are
+// under way together cost little more than one.
+WALK_INLINE void walk_prefetch(const void* word) { (void)*(const volatile uint64_t*)word; }

@@ -21,6 +21,7 @@ WALK_INLINE uint64_t walk_mix_text(const struct walk_view* view, uint64_t hash, 
   uint64_t tail[10] = {0};
   const uint64_t size = walk_at_most(text.length, sizeof tail);
   walk_read(view, tail, size, text.address + text.length - size);
+  WALK_KEEP_LOOP
   for (unsigned i = 0; i < sizeof tail / sizeof *tail; i++) hash = walk_mix(hash, tail[i]);
   return hash;
 }
@@ -30,8 +31,9 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
                                                 uint64_t* copy) {
   const struct walk_layout* layout = &view->layout;
   const struct walk_witness none = {0, 0};
-  struct walk_witness witness = {1, 1};
+  struct walk_witness witness = {iseq ? 1U : 2U, 1};
 
+  uint64_t own_code = 0;
   if (entry) {
     walk_read(view, copy, 40, entry);
     if ((copy[0] & RUBY_INTERNAL_MASK) != RUBY_METHOD_ENTRY) return none;
@@ -46,11 +48,10 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
       witness.hash = walk_mix(witness.hash, walk_word(view, extension + layout->extension_serial));
     }
     // A serial is never used twice, so it vouches for the method's own code too.
-    if (!iseq || (layout->definition_serial && iseq == walk_member(copy, layout->definition_iseq) &&
-                  (copy[0] & RUBY_DEFINITION_TYPE_MASK) == RUBY_DEFINITION_ISEQ)) {
-      witness.hash = walk_mix(witness.hash, iseq != 0);
-      return witness;
+    if (layout->definition_serial && (copy[0] & RUBY_DEFINITION_TYPE_MASK) == RUBY_DEFINITION_ISEQ) {
+      own_code = walk_member(copy, layout->definition_iseq);
     }
+    if (!iseq || iseq == own_code) return witness;
   }
 
   walk_read(view, copy, 40, iseq);
@@ -60,9 +61,13 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
   if (walk_read(view, copy, 128, body)) return none;
   witness.hash = walk_mix(walk_mix(witness.hash, body), walk_member(copy, layout->body_bytecode));
   witness.hash = walk_mix(witness.hash, walk_member(copy, layout->body_size));
-  // Evaluated code takes its name from where it runs.
+  const uint64_t parent = walk_word(view, body + layout->body_parent);
   if ((uint32_t)walk_member(copy, layout->body_type) == RUBY_ISEQ_EVAL) {
-    witness.hash = walk_mix(witness.hash, walk_word(view, body + layout->body_parent));
+    // Evaluated code takes its name from where it runs.
+    witness.hash = walk_mix(witness.hash, parent);
+  } else if (parent && parent == own_code) {
+    // The method keeps its blocks alive, so none can take another's address.
+    return witness;
   }
   // The first line, and the span of source that follows it.
   for (unsigned i = 0; i < 3; i++) {
