@@ -54,7 +54,7 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
   w->cycles_at_fork = process->cycles_at_fork;
   w->max_depth = max_depth;
   const struct walk_history* history = walk_history_of(w);
-  for (unsigned i = 0; i < 128; i += 8) walk_prefetch(&history->frames[i]);
+  for (unsigned i = 0; i < 128; i += 4) walk_prefetch(&history->frames[i]);
   walk_context(handle, walk_context_of(handle, w, thread_pointer_of(task)));
 }
 
@@ -92,7 +92,10 @@ WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
   } else {
     ask_for_ruby(w, process, task);
   }
-  if (!w->sample.thread_name[0]) bpf_get_current_comm(w->sample.thread_name, 16);
+  if (!w->has_name) {
+    bpf_get_current_comm(w->sample.thread_name, 16);
+    w->name_key = 0;
+  }
   weigh_news(w, process);
   if (discovers && w->news & WALK_YOUNG_NEWS && !is_time_to_wake(process, w->sample.time_ns)) w->news = 0;
   walk_flush(w, WALK_SAMPLE);

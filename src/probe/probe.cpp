@@ -38,12 +38,15 @@ uint32_t ring_size_for(const Options& options) {
   return std::bit_ceil(std::clamp<uint64_t>(wanted, 1 << 20, 1 << 27));
 }
 
-/// There is a descriptor for each CPU and for each process that is read.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+/// There is a descriptor for each CPU and for each process that is read. Linux 5.10 counts BPF maps as locked memory,
+/// and libbpf raises that limit only if it can lift it altogether.
+void raise_limits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
 }
 
 }  // namespace
@@ -53,7 +56,7 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   require_privileges();
   require_btf();
   require_own_proc();
-  raise_descriptor_limit();
+  raise_limits();
 
   libbpf_set_print(print_if_debugging);
   skeleton_.reset(rbpf_bpf__open());

@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 #include <fmt/core.h>
 #include <linux/capability.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
@@ -26,6 +27,14 @@ bool has_capability(int capability) {
 bool perf_is_restricted() {
   int level = 0;
   return absl::SimpleAtoi(os::read_text("/proc/sys/kernel/perf_event_paranoid"), &level) && level > 2;
+}
+
+/// Later kernels charge BPF maps to the cgroup instead.
+bool locked_memory_is_limited() {
+  utsname system{};
+  rlimit limit{};
+  return uname(&system) == 0 && std::string_view(system.release).starts_with("5.10.") &&
+         getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_max < (64 << 20) && !has_capability(CAP_SYS_RESOURCE);
 }
 
 }  // namespace
@@ -66,12 +75,16 @@ std::string require_privileges() {
 }
 
 std::string privilege_remedy() {
+  const std::string_view lock =
+      "CAP_SYS_RESOURCE or `ulimit -l unlimited`, as Linux 5.10 counts BPF maps as locked memory";
   if (has_capability(CAP_SYS_ADMIN)) {
+    if (locked_memory_is_limited()) return fmt::format("give rbpf {}", lock);
     return "run rbpf outside any user namespace, with no seccomp filter, security module or lockdown that forbids BPF "
            "or perf events";
   }
-  return fmt::format("run it with sudo, or give it CAP_BPF, CAP_PERFMON, CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH{}",
-                     perf_is_restricted() ? ", and CAP_SYS_ADMIN too while kernel.perf_event_paranoid is above 2" : "");
+  return fmt::format("run it with sudo, or give it CAP_BPF, CAP_PERFMON, CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH{}{}",
+                     perf_is_restricted() ? ", and CAP_SYS_ADMIN too while kernel.perf_event_paranoid is above 2" : "",
+                     locked_memory_is_limited() ? fmt::format(", and {}", lock) : "");
 }
 
 }  // namespace rbpf::probe

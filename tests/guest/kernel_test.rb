@@ -53,6 +53,15 @@ class KernelTest < SystemTest
     assert_includes Profile.new(scratch("out.pb.gz")).names, "Work#spin"
   end
 
+  def test_a_limit_on_locked_memory
+    File.write(PARANOID, "2")
+    doctor = [*with_only(CAPABILITIES - ["sys_resource"]), RBPF, "doctor"]
+    execute!(*doctor, rlimit_memlock: [64 << 10, 64 << 20])
+    result = execute(*doctor, rlimit_memlock: 64 << 10)
+    assert_equal CHARGES_LOCKED_MEMORY ? 1 : 0, result.status
+    assert_equal CHARGES_LOCKED_MEMORY, result.out.include?("ulimit -l")
+  end
+
   def test_a_kernel_without_btf
     hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "sh", RBPF]
     assert_refused execute(*hidden, "record", "-o", "out.pb.gz", "--", *RUBY, "-e", ""), 1, /CONFIG_DEBUG_INFO_BTF/

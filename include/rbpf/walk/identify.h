@@ -15,12 +15,12 @@ WALK_INLINE uint64_t walk_history_key(uint64_t kind, uint64_t iseq, uint64_t slo
   return walk_key(kind, iseq, slot) + pc * 0x589965cc75374cc3ULL;
 }
 
-WALK_INLINE struct walk_bucket* walk_bucket_for(const struct walker* w, uint64_t key) {
-  return walk_bucket_of(w, (key + w->sample.process) * 0x9e3779b97f4a7c15ULL >> 32);
+WALK_INLINE uint64_t walk_bucket_hash(const struct walker* w, uint64_t key) {
+  return (key + w->sample.process) * 0x9e3779b97f4a7c15ULL >> 32;
 }
 
 WALK_INLINE int walk_recall(struct walker* w, uint64_t key) {
-  const struct walk_bucket* bucket = walk_bucket_for(w, key);
+  const struct walk_bucket* bucket = walk_bucket_of(w, walk_bucket_hash(w, key));
   if (!bucket || walk_phase(&w->gc) == WALK_MOVING) return 0;
   for (unsigned i = 0; i < WALK_BUCKET_SLOTS; i++) {
     const uint64_t witness = *(const volatile uint64_t*)&bucket->slots[i].witness;
@@ -33,11 +33,11 @@ WALK_INLINE int walk_recall(struct walker* w, uint64_t key) {
   return 0;
 }
 
-WALK_STEP walk_remember(uint64_t handle, uint64_t key, uint64_t news) {
-  struct walker* w = walker_of(handle);
-  struct walk_bucket* bucket = w ? walk_bucket_for(w, key) : 0;
-  if (!bucket) return 0;
-  const uint64_t check = (key + (w->witness_is_old ? w->old_stamp : w->stamp)) ^ w->witness;
+// Stores w->witness in a bucket. Returns whether it was not there yet.
+WALK_STEP walk_store(uint64_t handle, uint64_t hash, uint64_t check) {
+  const struct walker* w = walker_of(handle);
+  struct walk_bucket* bucket = w ? walk_bucket_of(w, hash) : 0;
+  if (!bucket) return 1;
   for (unsigned i = 0; i < WALK_BUCKET_SLOTS; i++) {
     if (bucket->slots[i].witness != w->witness) continue;
     bucket->slots[i].check = check;
@@ -46,8 +46,13 @@ WALK_STEP walk_remember(uint64_t handle, uint64_t key, uint64_t news) {
   for (unsigned i = WALK_BUCKET_SLOTS - 1; i > 0; i--) bucket->slots[i] = bucket->slots[i - 1];
   bucket->slots[0].check = check;
   bucket->slots[0].witness = w->witness;
-  w->news |= news;
-  return 0;
+  return 1;
+}
+
+// A witness is also filed under itself, since one method may have many entries, and in several processes.
+WALK_INLINE int walk_remember(uint64_t handle, const struct walker* w, uint64_t key) {
+  const uint64_t check = (key + (w->witness_is_old ? w->old_stamp : w->stamp)) ^ w->witness;
+  return walk_store(handle, walk_bucket_hash(w, key), check) && walk_store(handle, w->witness >> 32, 0);
 }
 
 // Returns the kind of news that the frame would be, or 0 if it has no witness.
@@ -68,7 +73,7 @@ WALK_STEP walk_take_witness(uint64_t handle, uint64_t iseq) {
 WALK_INLINE int walk_is_coherent(const struct walker* w, uint64_t kind, uint64_t iseq) {
   const struct walk_view* view = &w->view;
   if (kind == RUBY_METHOD_FRAME) {
-    const uint64_t definition = walk_member(w->copy, view->layout.entry_definition);
+    const uint64_t definition = walk_word(view, w->entry + view->layout.entry_definition);
     return w->entry && iseq == walk_word(view, definition + view->layout.definition_iseq);
   }
   if (kind == RUBY_BLOCK_FRAME) {
@@ -82,23 +87,20 @@ WALK_INLINE int walk_is_coherent(const struct walker* w, uint64_t kind, uint64_t
 WALK_STEP walk_examine(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t slot, uint64_t is_suspect) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
-  if (slot) walk_read(&w->view, w->copy, 40, slot);
-  if (slot && (w->copy[0] & RUBY_INTERNAL_MASK) == RUBY_SPECIAL_VARIABLES) {
+  int news = walk_take_witness(handle, iseq);
+  if (!news && slot && (w->copy[0] & RUBY_INTERNAL_MASK) == RUBY_SPECIAL_VARIABLES) {
     // A call that has set $~ keeps its entry in an object that lives no longer than the call.
     w->entry = w->copy[1];
     if (walk_recall(w, walk_key(kind, iseq, w->entry))) return 0;
-    walk_read(&w->view, w->copy, 40, w->entry);
+    news = walk_take_witness(handle, iseq);
   }
-  if (is_suspect && !walk_is_coherent(w, kind, iseq)) return 0;
-  const int news = walk_take_witness(handle, iseq);
-  if (news) walk_remember(handle, walk_key(kind, iseq, w->entry), (uint32_t)news);
+  if (is_suspect && !walk_is_coherent(w, kind, iseq)) w->witness = WALK_UNREADABLE;
+  if (w->witness != WALK_UNREADABLE && walk_remember(handle, w, walk_key(kind, iseq, w->entry))) w->news |= (uint32_t)news;
   return 0;
 }
 
 // Gives the next frame its witness, and notes it in the lane's history.
-WALK_STEP walk_identify(uint64_t handle) {
-  struct walker* w = walker_of(handle);
-  if (!w) return 0;
+WALK_INLINE void walk_identify(uint64_t handle, struct walker* w) {
   const uint64_t depth = w->depth - w->sample.count + w->identified;
   struct walk_frame* frame = walk_sent_frame(w, w->identified++);
   const uint64_t kind = frame->witness;
@@ -112,14 +114,14 @@ WALK_STEP walk_identify(uint64_t handle) {
   if (is_suspect && w->witness == WALK_UNREADABLE) {
     w->depth--;
     w->identified = --w->sample.count;
-    return 0;
+    return;
   }
   frame->witness = w->witness;
   frame->entry = w->entry;
   const uint64_t stamp = w->witness_is_old && w->entry == slot ? w->old_stamp : w->stamp;
-  const uint64_t word = w->witness > WALK_TRUNCATED ? walk_history_key(kind, frame->iseq, slot, frame->pc) + stamp : 0;
-  if (depth < WALK_HISTORY_FRAMES) walk_history_of(w)->frames[walk_masked(depth, WALK_HISTORY_FRAMES - 1)] = word;
-  return 0;
+  struct walk_past_frame* past = walk_past_frame_at(w, depth);
+  past->by_method = walk_history_key(kind, frame->iseq, slot, frame->pc) + stamp;
+  if (w->witness <= WALK_TRUNCATED) past->by_method = past->by_env = 0;
 }
 
 WALK_STEP walk_prefetch_buckets(uint64_t handle) {
@@ -128,7 +130,7 @@ WALK_STEP walk_prefetch_buckets(uint64_t handle) {
   WALK_KEEP_LOOP
   for (uint64_t i = 0; i < WALK_IDENTIFY_FRAMES && w->identified + i < w->sample.count; i++) {
     const struct walk_frame* frame = walk_sent_frame(w, w->identified + i);
-    const struct walk_bucket* bucket = walk_bucket_for(w, walk_key(frame->witness, frame->iseq, frame->entry));
+    const struct walk_bucket* bucket = walk_bucket_of(w, walk_bucket_hash(w, walk_key(frame->witness, frame->iseq, frame->entry)));
     if (bucket) walk_prefetch(bucket);
   }
   return 0;
@@ -136,10 +138,10 @@ WALK_STEP walk_prefetch_buckets(uint64_t handle) {
 
 // Returns whether frames remain to be identified.
 WALK_STEP walk_identify_some(uint64_t handle) {
-  const struct walker* w = walker_of(handle);
+  struct walker* w = walker_of(handle);
   if (!w) return 0;
   walk_prefetch_buckets(handle);
   WALK_KEEP_LOOP
-  for (unsigned i = 0; i < WALK_IDENTIFY_FRAMES && w->identified < w->sample.count; i++) walk_identify(handle);
+  for (unsigned i = 0; i < WALK_IDENTIFY_FRAMES && w->identified < w->sample.count; i++) walk_identify(handle, w);
   return w->identified < w->sample.count;
 }

@@ -37,7 +37,7 @@ enum {
 
 struct walk_frame {
   uint64_t witness;  // see witness.h
-  uint64_t pc;       // 0 where there is no line to know
+  uint64_t pc;       // outside the iseq where there is no line to know
   uint64_t iseq;     // 0 for a C method
   uint64_t entry;    // the method entry; 0 outside a method
 };

@@ -24,16 +24,23 @@ WALK_INLINE const uint64_t* walk_copied_value(const struct walker* w, uint64_t o
   return (const uint64_t*)((const char*)w->values + walk_masked(offset, WALK_VALUE_BYTES - 8));
 }
 
-WALK_INLINE struct walk_env walk_env_at(struct walker* w, uint64_t ep) {
+WALK_INLINE const uint64_t* walk_control_frame(const struct walker* w, uint64_t offset) {
+  return (const uint64_t*)((const char*)w->control + walk_masked(offset, WALK_CONTROL_BYTES - 8));
+}
+
+// Null unless it lies among the copied values.
+WALK_INLINE const struct walk_env* walk_copied_env(const struct walker* w, uint64_t ep) {
   const uint64_t offset = ep - 16 - w->values_start;
-  const uint64_t* words = w->copy;
-  if (offset < w->values_size && offset + sizeof(struct walk_env) <= w->values_size) {
-    words = walk_copied_value(w, offset);
-  } else {
-    walk_read(&w->view, w->copy, sizeof(struct walk_env), ep - 16);
-  }
-  const struct walk_env env = {words[0], words[1], words[2]};
-  return env;
+  if (offset >= w->values_size || offset + sizeof(struct walk_env) > w->values_size) return 0;
+  return (const struct walk_env*)walk_copied_value(w, offset);
+}
+
+WALK_INLINE struct walk_env walk_env_at(struct walker* w, uint64_t ep) {
+  const struct walk_env* env = walk_copied_env(w, ep);
+  if (env) return *env;
+  walk_read(&w->view, w->copy, sizeof *env, ep - 16);
+  const struct walk_env fetched = {w->copy[0], w->copy[1], w->copy[2]};
+  return fetched;
 }
 
 WALK_INLINE int walk_ends_chain(struct walk_env env) {
@@ -85,7 +92,7 @@ WALK_STEP walk_leaf_is_stale(uint64_t handle) {
   const struct walker* w = walker_of(handle);
   if (!w) return 0;
   const struct walk_layout* layout = &w->view.layout;
-  const uint64_t* caller = (const uint64_t*)((const char*)w->control + walk_masked(layout->frame_size, 0x78));
+  const uint64_t* caller = walk_control_frame(w, layout->frame_size);
   const uint64_t first = walk_member(caller, layout->frame_sp) - w->values_start;
   uint64_t end = walk_member(w->control, layout->frame_ep) - w->values_start;
   if (end < first && first <= w->values_size) return 1;
@@ -105,50 +112,68 @@ WALK_INLINE int walk_leaf_pc_is_stale(const struct walker* w) {
          (w->vm.zjit_entry && walk_word(&w->view, w->vm.zjit_entry));
 }
 
-WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, const uint64_t* frame, int has_pc) {
+WALK_INLINE int walk_has_changed(struct walker* w) { return w->sample.count || w->depth >= walk_history_of(w)->depth; }
+
+// Adds a frame, or steps over it if the lane has it already.
+WALK_INLINE void walk_visit(struct walker* w, uint64_t kind, const uint64_t* frame, uint64_t slot, uint64_t by_env) {
+  const uint64_t iseq = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_iseq);
+  const uint64_t pc = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_pc);
+  // Loading an extension pushes a top frame with no code.
+  if (kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME || (kind == RUBY_TOP_FRAME && !pc)) return;
+  struct walk_past_frame* past = walk_past_frame_at(w, w->depth);
+  past->by_env = by_env;
+  const uint64_t stamp = past->by_method - walk_history_key(kind, iseq, slot, pc);
+  if (walk_has_changed(w) || (stamp != w->stamp && stamp != w->old_stamp)) {
+    walk_add(w, kind, pc, iseq, slot);
+  } else {
+    w->depth++;
+  }
+}
+
+// The long way, for a frame whose method is not in its own environment or whose environment is on the heap.
+WALK_STEP walk_visit_closure(uint64_t handle, uint64_t offset, uint64_t by_env) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  const uint64_t* frame = walk_control_frame(w, offset);
+  const struct walk_env env = walk_env_at(w, walk_member(frame, w->view.layout.frame_ep));
+  uint64_t kind = env.flags & 1 ? env.flags & RUBY_FRAME_KIND_MASK : (uint64_t)WALK_UNREADABLE;
+  w->entry = walk_method_slot(env);
+  if (kind == RUBY_C_BLOCK_FRAME) return 0;
+  if (kind != WALK_UNREADABLE && !walk_ends_chain(env) && !walk_find_method(handle, env.parent)) kind = WALK_UNREADABLE;
+  walk_visit(w, kind, frame, w->entry, by_env);
+  return 0;
+}
+
+WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, uint64_t offset) {
   const struct walk_layout* layout = &w->view.layout;
-  const struct walk_env env = walk_env_at(w, walk_member(frame, layout->frame_ep));
-  uint64_t kind = env.flags & RUBY_FRAME_KIND_MASK;
-  if (kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME) return;
-  uint64_t iseq = 0;
-  uint64_t pc = 0;
-  if (kind != RUBY_C_FRAME) {
-    iseq = walk_member(frame, layout->frame_iseq);
-    pc = walk_member(frame, layout->frame_pc);
-    // Loading an extension pushes a frame with no code.
-    if (kind == RUBY_TOP_FRAME && !pc) return;
-    if (!has_pc) pc = 0;
+  const uint64_t* frame = walk_control_frame(w, offset);
+  const uint64_t ep = walk_member(frame, layout->frame_ep);
+  const struct walk_env* env = walk_copied_env(w, ep);
+  if (env && env->flags & 1 && walk_ends_chain(*env)) {
+    walk_visit(w, env->flags & RUBY_FRAME_KIND_MASK, frame, walk_method_slot(*env), 0);
+    return;
   }
-
-  uint64_t slot = walk_method_slot(env);
-  if (!(kind & 1)) {
-    kind = WALK_UNREADABLE;
-  } else if (!walk_ends_chain(env)) {
-    if (!walk_find_method(handle, env.parent)) kind = WALK_UNREADABLE;
-    slot = w->entry;
+  // An environment on the heap stays what it is for an epoch. One on the stack does while its callers do.
+  if (env && (env->flags & RUBY_FRAME_KIND_MASK) == RUBY_C_BLOCK_FRAME) return;
+  const uint64_t by_env = w->stamp + walk_history_key(env ? env->parent : 0, walk_member(frame, layout->frame_iseq), ep,
+                                                      walk_member(frame, layout->frame_pc));
+  if (!walk_has_changed(w) && walk_past_frame_at(w, w->depth)->by_env == by_env &&
+      (env || ep - w->stack_start >= w->stack_size)) {
+    w->depth++;
+  } else {
+    walk_visit_closure(handle, offset, by_env);
   }
-
-  const struct walk_history* history = walk_history_of(w);
-  if (w->sample.count == 0 && w->depth < history->depth) {
-    const uint64_t word = history->frames[walk_masked(w->depth, WALK_HISTORY_FRAMES - 1)];
-    const uint64_t stamp = word - walk_history_key(kind, iseq, slot, pc);
-    if (stamp == w->stamp || stamp == w->old_stamp) {
-      w->depth++;
-      return;
-    }
-  }
-  walk_add(w, kind, pc, iseq, slot);
 }
 
 // Walks some of the copied frames, all but the thread's leaf. Returns 0 when none is left.
 WALK_STEP walk_batch(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
+  WALK_KEEP_LOOP
   for (unsigned i = 0; i < WALK_BATCH_FRAMES; i++) {
     if (w->unread <= (w->holds_leaf ? w->view.layout.frame_size : 0)) return 0;
     w->unread -= w->view.layout.frame_size;
-    const char* frame = (const char*)w->control + walk_masked(w->unread, WALK_CONTROL_BYTES - 8);
-    walk_frame_at(handle, w, (const uint64_t*)frame, 1);
+    walk_frame_at(handle, w, w->unread);
   }
   return 1;
 }
@@ -160,7 +185,9 @@ WALK_STEP walk_leaf(uint64_t handle) {
   const int is_suspect = w->view.layout.leaf_may_be_stale && !w->sample.gc_activity;
   if (is_suspect && walk_leaf_is_stale(handle)) return 0;
   const uint64_t count = w->sample.count;
-  walk_frame_at(handle, w, w->control, !walk_leaf_pc_is_stale(w));
+  // No bytecode lies at this address, so its line will be 0.
+  if (walk_leaf_pc_is_stale(w)) w->control[walk_masked(w->view.layout.frame_pc / 8, 15)] = 8;
+  walk_visit_closure(handle, 0, 0);
   return is_suspect && w->sample.count != count;
 }
 
@@ -168,9 +195,10 @@ WALK_STEP walk_leaf(uint64_t handle) {
 // Whatever is missed here is read on its own later.
 WALK_INLINE void walk_copy_values(struct walker* w, const struct walk_fiber* fiber) {
   const struct walk_layout* layout = &w->view.layout;
-  const char* oldest = (const char*)w->control + walk_masked(w->unread - layout->frame_size, WALK_CONTROL_BYTES - 8);
-  const uint64_t start = walk_member((const uint64_t*)oldest, layout->frame_sp) - 1024;
+  const uint64_t start = walk_member(walk_control_frame(w, w->unread - layout->frame_size), layout->frame_sp) - 1024;
   const uint64_t end = walk_member(w->control, layout->frame_sp);
+  w->stack_start = fiber->values;
+  w->stack_size = fiber->leaf - fiber->values;
   w->values_start = start > fiber->values && start < fiber->leaf ? start : fiber->values;
   const uint64_t size = walk_at_most(end - w->values_start, WALK_VALUE_BYTES);
   w->values_size = end > w->values_start && !walk_read(&w->view, w->values, size, w->values_start) ? size : 0;

@@ -105,16 +105,20 @@ WALK_STEP walk_note_gc(uint64_t handle) {
   return 0;
 }
 
+// Returns whether the thread has a name.
 WALK_STEP walk_note_name(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   const uint64_t value = walk_word(&w->view, w->thread + w->view.layout.thread_name);
+  // A name is frozen, so the same object is the same text.
+  if (walk_is_object(value) && w->name_key == value + w->stamp) return 1;
   const struct walk_span name = walk_span_of(&w->view, value, RUBY_STRING);
-  if (!name.address) return 0;
+  if (!name.address || !name.length) return 0;
   const uint64_t size = walk_at_most(name.length, WALK_THREAD_NAME_SIZE - 1);
   walk_read(&w->view, w->sample.thread_name, size, name.address);
   w->sample.thread_name[size] = 0;
-  return 0;
+  w->name_key = value + w->stamp;
+  return 1;
 }
 
 // Starts a sample with no frames. The caller has set its process, lane, tid, time and weight.
@@ -122,8 +126,7 @@ WALK_INLINE void walk_begin(struct walker* w, enum walk_activity activity) {
   w->sample.activity = activity;
   w->sample.gc_activity = WALK_NO_GC;
   w->sample.count = 0;
-  w->sample.thread_name[0] = 0;
-  w->news = w->identified = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
+  w->has_name = w->news = w->identified = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
 }
 
 // Fills the sample from an execution context. The caller then sends it with walk_flush.
@@ -139,7 +142,7 @@ WALK_STEP walk_context(uint64_t handle, uint64_t ec) {
   }
   if (!w->thread) return 0;
   walk_note_gc(handle);
-  walk_note_name(handle);
+  w->has_name = walk_note_name(handle) != 0;
   if (ec && w->fiber_count) {
     walk_add(w, w->fiber_count == WALK_MAX_FIBERS ? WALK_TRUNCATED : WALK_UNREADABLE, 0, 0, 0);
   }

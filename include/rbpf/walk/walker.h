@@ -8,15 +8,21 @@
 enum {
   WALK_CONTROL_BYTES = 1 << 14,
   WALK_VALUE_BYTES = 1 << 15,
-  WALK_HISTORY_FRAMES = 1 << 10,
+  WALK_HISTORY_FRAMES = 1 << 9,
   WALK_MAX_FIBERS = 1 << 5,
   WALK_BUCKET_SLOTS = 4,
 };
 
-// The last stack sent on a lane, root first. Each word is a frame's key plus the stamp under which it holds.
+// A frame as it was last sent. Each word is a key plus the stamp under which it holds, or 0.
+struct walk_past_frame {
+  uint64_t by_method;
+  uint64_t by_env;  // spares following a block's environments, some of them on the heap, to its method
+};
+
+// The last stack sent on a lane, root first.
 struct walk_history {
   uint64_t depth;
-  uint64_t frames[WALK_HISTORY_FRAMES];
+  struct walk_past_frame frames[WALK_HISTORY_FRAMES + 1];  // the last stands in for all that are deeper
 };
 
 // Witnesses of recent frames, shared by all CPUs without a lock: a torn slot fails its check.
@@ -48,19 +54,21 @@ struct walker {
   // Results beside the record.
   uint64_t news;  // a set of walk_news
   uint64_t is_lost;
+  uint64_t has_name;
 
   // A stamp is a hash of the process and an epoch. What was learnt under either of these still holds.
   uint64_t stamp, old_stamp;
   struct walk_gc gc;
   uint64_t thread;
-  uint64_t tls_owner, tls_block;  // kept from the last sample
+  uint64_t tls_owner, tls_block, name_key;  // kept from the last sample
   uint64_t depth;
   uint64_t fiber_count;
   uint64_t before_gap, gap;  // frames to walk until the truncated part, and its length
   uint64_t unread;           // bytes of `control`
   uint64_t holds_leaf, has_suspect_leaf;
   uint64_t identified;  // how many of `frames`
-  uint64_t values_start, values_size;
+  uint64_t stack_start, stack_size;    // all of the fiber's values
+  uint64_t values_start, values_size;  // those that were copied
 
   // What steps return, since Linux 5.10 passes only scalars to and from them.
   uint64_t entry, witness, witness_is_old;
@@ -91,6 +99,10 @@ WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size);
 
 WALK_INLINE struct walk_history* walk_history_of(struct walker* w) {
   return &w->histories[walk_masked(w->sample.lane, WALK_LANES_PER_CPU - 1)];
+}
+
+WALK_INLINE struct walk_past_frame* walk_past_frame_at(struct walker* w, uint64_t depth) {
+  return &walk_history_of(w)->frames[walk_at_most(depth, WALK_HISTORY_FRAMES)];
 }
 
 WALK_INLINE struct walk_frame* walk_sent_frame(struct walker* w, uint64_t index) {
