@@ -57,6 +57,8 @@ static void print_frames(void) {
 #endif
   // The interpreter before 3.1, and 3.1's YJIT, make a frame current before they fill it in.
   NUMBER(leaf_may_be_stale, !SINCE(3, 2));
+  // The former does so even before it writes the environment.
+  NUMBER(leaf_may_be_finished, !SINCE(3, 1));
 }
 
 static void print_threads(void) {
@@ -97,6 +99,7 @@ static void print_methods(void) {
   FIELD(body_first_line, struct rb_iseq_constant_body, location.first_lineno);
   NUMBER(first_line_is_fixnum, sizeof(((rb_iseq_location_t*)0)->first_lineno) == sizeof(VALUE));
   FIELD(body_parent, struct rb_iseq_constant_body, parent_iseq);
+  FIELD(body_outermost, struct rb_iseq_constant_body, local_iseq);
   FIELD(body_lines, struct rb_iseq_constant_body, insns_info.body);
   FIELD(body_line_count, struct rb_iseq_constant_body, insns_info.size);
   FIELD(body_line_index, struct rb_iseq_constant_body, insns_info.succ_index_table);

@@ -14,8 +14,9 @@ namespace {
 constexpr uint64_t max_class_variables = 1024;
 
 std::optional<std::string> bytes_of(const walk_span& span, const os::Memory& memory) {
-  std::string text(span.address ? std::min<uint64_t>(span.length, 4096) : 0, '\0');
-  if (!span.address || !memory.read(span.address, text.data(), text.size())) return std::nullopt;
+  if (!span.address || span.length >> 24) return std::nullopt;
+  std::string text(std::min<uint64_t>(span.length, 4096), '\0');
+  if (!memory.read(span.address, text.data(), text.size())) return std::nullopt;
   return text;
 }
 

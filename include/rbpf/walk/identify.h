@@ -2,7 +2,7 @@
 // From a frame's addresses to its witness, through a cache that spares the reads.
 #pragma once
 
-#include "rbpf/walk/walker.h"
+#include "rbpf/walk/leaf.h"
 #include "rbpf/walk/witness.h"
 
 enum { WALK_IDENTIFY_FRAMES = 16 };
@@ -69,20 +69,6 @@ WALK_STEP walk_take_witness(uint64_t handle, uint64_t iseq) {
   return witness.is_old ? WALK_OLD_NEWS : WALK_YOUNG_NEWS;
 }
 
-// Whether a frame's kind, code and method belong together. They need not in a frame that is half written.
-WALK_INLINE int walk_is_coherent(const struct walker* w, uint64_t kind, uint64_t iseq) {
-  const struct walk_view* view = &w->view;
-  if (kind == RUBY_METHOD_FRAME) {
-    const uint64_t definition = walk_word(view, w->entry + view->layout.entry_definition);
-    return w->entry && iseq == walk_word(view, definition + view->layout.definition_iseq);
-  }
-  if (kind == RUBY_BLOCK_FRAME) {
-    const uint64_t body = walk_word(view, iseq + view->layout.iseq_body);
-    return (uint32_t)walk_word(view, body + view->layout.body_type) == RUBY_ISEQ_BLOCK;
-  }
-  return kind == RUBY_C_FRAME ? w->entry != 0 : iseq != 0;
-}
-
 // Sets w->witness the long way. `slot` is the environment's method slot, and w->entry becomes its method entry.
 WALK_STEP walk_examine(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t slot, uint64_t is_suspect) {
   struct walker* w = walker_of(handle);
@@ -94,8 +80,9 @@ WALK_STEP walk_examine(uint64_t handle, uint64_t kind, uint64_t iseq, uint64_t s
     if (walk_recall(w, walk_key(kind, iseq, w->entry))) return 0;
     news = walk_take_witness(handle, iseq);
   }
-  if (is_suspect && !walk_is_coherent(w, kind, iseq)) w->witness = WALK_UNREADABLE;
-  if (w->witness != WALK_UNREADABLE && walk_remember(handle, w, walk_key(kind, iseq, w->entry))) w->news |= (uint32_t)news;
+  if (is_suspect && !walk_is_coherent(handle, kind, iseq)) w->witness = WALK_UNREADABLE;
+  if (w->witness != WALK_UNREADABLE && walk_remember(handle, w, walk_key(kind, iseq, w->entry)))
+    w->news |= (uint32_t)news;
   return 0;
 }
 
@@ -130,7 +117,8 @@ WALK_STEP walk_prefetch_buckets(uint64_t handle) {
   WALK_KEEP_LOOP
   for (uint64_t i = 0; i < WALK_IDENTIFY_FRAMES && w->identified + i < w->sample.count; i++) {
     const struct walk_frame* frame = walk_sent_frame(w, w->identified + i);
-    const struct walk_bucket* bucket = walk_bucket_of(w, walk_bucket_hash(w, walk_key(frame->witness, frame->iseq, frame->entry)));
+    const struct walk_bucket* bucket =
+        walk_bucket_of(w, walk_bucket_hash(w, walk_key(frame->witness, frame->iseq, frame->entry)));
     if (bucket) walk_prefetch(bucket);
   }
   return 0;

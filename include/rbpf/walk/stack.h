@@ -6,6 +6,7 @@
 #pragma once
 
 #include "rbpf/walk/identify.h"
+#include "rbpf/walk/leaf.h"
 
 enum {
   WALK_BATCH_FRAMES = 16,
@@ -19,14 +20,6 @@ struct walk_env {
   uint64_t parent;
   uint64_t flags;
 };
-
-WALK_INLINE const uint64_t* walk_copied_value(const struct walker* w, uint64_t offset) {
-  return (const uint64_t*)((const char*)w->values + walk_masked(offset, WALK_VALUE_BYTES - 8));
-}
-
-WALK_INLINE const uint64_t* walk_control_frame(const struct walker* w, uint64_t offset) {
-  return (const uint64_t*)((const char*)w->control + walk_masked(offset, WALK_CONTROL_BYTES - 8));
-}
 
 // Null unless it lies among the copied values.
 WALK_INLINE const struct walk_env* walk_copied_env(const struct walker* w, uint64_t ep) {
@@ -84,32 +77,6 @@ WALK_INLINE void walk_add(struct walker* w, uint64_t kind, uint64_t pc, uint64_t
   const struct walk_frame frame = {kind, pc, iseq, slot};
   *walk_sent_frame(w, w->sample.count++) = frame;
   w->depth++;
-}
-
-// A frame that is current but not yet filled in still shows an earlier call. The new call's environment is written
-// first, and gives it away by lying between the caller's values and the stale ep.
-WALK_STEP walk_leaf_is_stale(uint64_t handle) {
-  const struct walker* w = walker_of(handle);
-  if (!w) return 0;
-  const struct walk_layout* layout = &w->view.layout;
-  const uint64_t* caller = walk_control_frame(w, layout->frame_size);
-  const uint64_t first = walk_member(caller, layout->frame_sp) - w->values_start;
-  uint64_t end = walk_member(w->control, layout->frame_ep) - w->values_start;
-  if (end < first && first <= w->values_size) return 1;
-  if (end > w->values_size) end = w->values_size;
-  for (uint64_t i = 0; i < 64; i++) {
-    if (first + 8 * i >= end) break;
-    const uint64_t kind = *walk_copied_value(w, first + 8 * i) & ~(uint64_t)0xfffe;
-    if (kind == RUBY_METHOD_FRAME || kind == RUBY_BLOCK_FRAME || kind == RUBY_C_FRAME) return 1;
-  }
-  return 0;
-}
-
-// Compiled code keeps a frame's pc up to date only across calls.
-WALK_INLINE int walk_leaf_pc_is_stale(const struct walker* w) {
-  const uint64_t jit_return = w->view.layout.frame_jit_return;
-  return (jit_return && walk_member(w->control, jit_return)) ||
-         (w->vm.zjit_entry && walk_word(&w->view, w->vm.zjit_entry));
 }
 
 WALK_INLINE int walk_has_changed(struct walker* w) { return w->sample.count || w->depth >= walk_history_of(w)->depth; }
@@ -184,6 +151,7 @@ WALK_STEP walk_leaf(uint64_t handle) {
   if (!w) return 0;
   const int is_suspect = w->view.layout.leaf_may_be_stale && !w->sample.gc_activity;
   if (is_suspect && walk_leaf_is_stale(handle)) return 0;
+  if (is_suspect && w->view.layout.leaf_may_be_finished && walk_leaf_has_finished(handle)) return 0;
   const uint64_t count = w->sample.count;
   // No bytecode lies at this address, so its line will be 0.
   if (walk_leaf_pc_is_stale(w)) w->control[walk_masked(w->view.layout.frame_pc / 8, 15)] = 8;

@@ -66,7 +66,7 @@ struct walker {
   uint64_t before_gap, gap;  // frames to walk until the truncated part, and its length
   uint64_t unread;           // bytes of `control`
   uint64_t holds_leaf, has_suspect_leaf;
-  uint64_t identified;  // how many of `frames`
+  uint64_t identified;                 // how many of `frames`
   uint64_t stack_start, stack_size;    // all of the fiber's values
   uint64_t values_start, values_size;  // those that were copied
 
@@ -112,3 +112,11 @@ WALK_INLINE struct walk_frame* walk_sent_frame(struct walker* w, uint64_t index)
 // Starts to fetch a word's cache line. Between two samples the target evicts all of this state, and misses that are
 // under way together cost little more than one.
 WALK_INLINE void walk_prefetch(const void* word) { (void)*(const volatile uint64_t*)word; }
+
+WALK_INLINE const uint64_t* walk_copied_value(const struct walker* w, uint64_t offset) {
+  return (const uint64_t*)((const char*)w->values + walk_masked(offset, WALK_VALUE_BYTES - 8));
+}
+
+WALK_INLINE const uint64_t* walk_control_frame(const struct walker* w, uint64_t offset) {
+  return (const uint64_t*)((const char*)w->control + walk_masked(offset, WALK_CONTROL_BYTES - 8));
+}
