@@ -41,11 +41,13 @@ def page_of_a_hung_file
   fork do
     attributes = [2, 4096, 8, 0, 0, 0, 0, 0, 0, 0o100644, 1, 0, 0, 0, 4096, 0].pack("Q6L10")
     replies = { 26 => [7, 26, 4096, 0, 0, 0, 4096].pack("L4S2Lx40"), 1 => [2, 0, 99, 99].pack("Q4x8") + attributes,
-                3 => [99].pack("Qx8") + attributes, 14 => [1].pack("Qx8"), 25 => "" }
+                3 => [99].pack("Qx8") + attributes, 14 => [1].pack("Qx8") }
     loop do
       _, operation, id = device.sysread(1 << 18).unpack("LLQ")
-      reply = replies[operation]
-      device.syswrite([16 + reply.size, 0, id].pack("LlQ") + reply) if reply
+      next if [2, 15, 36, 42].include?(operation) # READ, and those that take no answer
+
+      reply = replies.fetch(operation, "")
+      device.syswrite([16 + reply.size, replies[operation] ? 0 : -Errno::ENOSYS::Errno, id].pack("LlQ") + reply)
     end
   end
   device.close
