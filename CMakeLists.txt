@@ -3,6 +3,7 @@ project(rbpf VERSION 0.1.0 DESCRIPTION "A profiler for Ruby processes, built on 
 
 option(RBPF_TESTS "Build the tests and benchmarks" OFF)
 option(RBPF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(RBPF_FUZZ "With clang and RBPF_TESTS, also build the libFuzzer targets" OFF)
 option(RBPF_STATIC "Link one fully static executable" OFF)
 option(RBPF_WERROR "Treat warnings as errors" OFF)
 
@@ -18,6 +19,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<B
 if(RBPF_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(RBPF_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 if(RBPF_STATIC)
   add_compile_definitions(RBPF_STATIC)

@@ -22,7 +22,7 @@ std::string_view outside_name(const walk_sample& sample, const targets::Target& 
   const bool is_main_thread = sample.tid == target.announcement.pid;
   if (sample.activity == WALK_EXITING)
     return is_main_thread || target.has_exited ? "(process exit)" : "(native thread)";
-  if (sample.activity != WALK_OUTSIDE_RUBY) return target.vm && age > 1s ? "(unresolved)" : "(process start)";
+  if (sample.activity != WALK_OUTSIDE_RUBY) return age > 1s ? "(unresolved)" : "(process start)";
   if (!is_main_thread) return "(native thread)";
   if (target.is_fork()) return "(process exit)";
   // Later than this, it is the main thread of a program that embeds Ruby.
@@ -84,9 +84,9 @@ void CpuSource::on_sample(const probe::RawSample& raw) {
   if (sample.activity == WALK_NEW_CODE) registry_.examine(*target);
 
   auto& [early_count, early_weight] = target->before_ruby;
-  if (!target->is_ruby()) {
+  if (!target->vm) {
     // Only a Ruby's time is shown, but this may turn out to be one's start-up.
-    if (Duration(sample.time_ns - target->announcement.start_ns) < 1s) {
+    if (Duration(sample.time_ns - target->announcement.start_ns) < 5s) {
       ++early_count;
       early_weight += static_cast<int64_t>(sample.weight);
     }

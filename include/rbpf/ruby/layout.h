@@ -14,11 +14,12 @@ namespace rbpf::ruby {
 enum class ClassNames { table, shapes, fields };
 
 // Named as in walk_layout. Only user space reads these.
-#define RBPF_LAYOUT_FIELDS(X)                                                                                        \
-  X(vm_main_thread)                                                                                                  \
-  X(vm_lock) X(thread_name_after_anchor) X(first_line_is_fixnum) X(body_lines) X(body_line_count) X(body_line_index) \
-      X(line_entry_size) X(entry_defined_class) X(last_operator_id) X(singleton_flag) X(class_super)                 \
-          X(major_count_before_count) X(fiber_prev_before_status)
+// clang-format off
+#define RBPF_LAYOUT_FIELDS(X) \
+  X(vm_main_thread) X(vm_lock) X(thread_name_after_anchor) X(major_count_before_count) X(fiber_prev_before_status) \
+  X(first_line_is_fixnum) X(body_lines) X(body_line_count) X(body_line_index) X(line_entry_size) \
+  X(entry_defined_class) X(last_operator_id) X(singleton_flag) X(class_super)
+// clang-format on
 
 struct Layout {
   std::string version;  ///< "3.4"

@@ -5,7 +5,7 @@
 #include "rbpf/walk/leaf.h"
 #include "rbpf/walk/witness.h"
 
-enum { WALK_IDENTIFY_FRAMES = 16 };
+enum { WALK_IDENTIFY_FRAMES = 16, WALK_IDENTIFY_ROUNDS = WALK_RECORD_FRAMES / WALK_IDENTIFY_FRAMES };
 
 WALK_INLINE uint64_t walk_key(uint64_t kind, uint64_t iseq, uint64_t entry) {
   return kind * 0x8cb92ba72f3d8dd7ULL + iseq * 0xa0761d6478bd642fULL + entry * 0xe7037ed1a0b428dbULL;

@@ -6,15 +6,17 @@
 
 // Byte offsets, named STRUCT_MEMBER, unless the name says otherwise. 0 stands for "this Ruby has none" wherever
 // the member cannot be a struct's first. These come from layouts/*.json.
-#define WALK_LAYOUT_FIELDS(X)                                                                                          \
-  X(frame_size)                                                                                                        \
-  X(frame_pc)                                                                                                          \
-  X(frame_sp) X(frame_iseq) X(frame_ep) X(frame_jit_return) X(leaf_may_be_stale) X(leaf_may_be_finished) X(ec_stack)   \
-      X(ec_stack_size) X(ec_cfp) X(ec_fiber) X(ec_thread) X(thread_vm) X(thread_ec) X(thread_pthread) X(thread_ractor) \
-          X(iseq_body) X(body_type) X(body_size) X(body_bytecode) X(body_path) X(body_label) X(body_first_line)        \
-              X(body_parent) X(body_outermost) X(entry_definition) X(entry_owner) X(definition_iseq) X(definition_id)  \
-                  X(definition_serial) X(class_extension) X(extension_serial) X(string_length_in_flags)                \
-                      X(array_length_mask) X(old_flags) X(has_compaction)
+// clang-format off
+#define WALK_LAYOUT_FIELDS(X) \
+  X(frame_size) X(frame_pc) X(frame_sp) X(frame_iseq) X(frame_ep) X(frame_jit_return) \
+  X(leaf_may_be_stale) X(leaf_may_be_finished) \
+  X(ec_stack) X(ec_stack_size) X(ec_cfp) X(ec_fiber) X(ec_thread) \
+  X(thread_vm) X(thread_ec) X(thread_pthread) X(thread_ractor) \
+  X(iseq_body) X(body_type) X(body_size) X(body_bytecode) X(body_path) X(body_label) X(body_first_line) \
+  X(body_parent) X(body_outermost) \
+  X(entry_definition) X(entry_owner) X(definition_iseq) X(definition_id) X(definition_serial) \
+  X(class_extension) X(extension_serial) X(string_length_in_flags) X(array_length_mask) X(old_flags) X(has_compaction)
+// clang-format on
 
 struct walk_layout {
 #define WALK_DECLARE(name) uint16_t name;

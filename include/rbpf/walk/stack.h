@@ -10,8 +10,10 @@
 
 enum {
   WALK_BATCH_FRAMES = 16,
-  WALK_CHUNK_FRAMES = 256,
+  WALK_CHUNK_FRAMES = WALK_RECORD_FRAMES / 2,
   WALK_MAX_BLOCK_NESTING = 64,
+  // Of the largest frames, with a partial one for each fiber and around the gap.
+  WALK_MAX_CHUNKS = WALK_MAX_DEPTH / 128 + WALK_MAX_FIBERS + 4,
 };
 
 // The three words that end at a frame's ep.
@@ -212,9 +214,9 @@ WALK_STEP walk_chunk(uint64_t handle) {
 WALK_STEP walk_advance(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
-  if (w->sample.count >= WALK_RECORD_FRAMES - WALK_CHUNK_FRAMES && w->fiber_count) walk_flush(w, WALK_SAMPLE_PART);
+  if (w->sample.count >= WALK_CHUNK_FRAMES && w->fiber_count) walk_flush(w, WALK_SAMPLE_PART);
   const int has_walked = walk_chunk(handle);
-  for (unsigned i = 0; i < WALK_RECORD_FRAMES / WALK_IDENTIFY_FRAMES && walk_identify_some(handle); i++) {
+  for (unsigned i = 0; i < WALK_IDENTIFY_ROUNDS && walk_identify_some(handle); i++) {
   }
   return has_walked && w->fiber_count;
 }
@@ -226,7 +228,7 @@ WALK_STEP walk_fibers(uint64_t handle, uint64_t total) {
   w->gap = total > w->max_depth ? total - w->max_depth : 0;
   w->before_gap = w->max_depth / 2;
   w->has_suspect_leaf = 0;
-  for (unsigned i = 0; i < WALK_MAX_DEPTH / 128 + WALK_MAX_FIBERS + 4 && walk_advance(handle); i++) {
+  for (unsigned i = 0; i < WALK_MAX_CHUNKS && walk_advance(handle); i++) {
   }
   return 0;
 }

@@ -7,6 +7,7 @@
 #include "rbpf/base/error.h"
 #include "rbpf/base/output_file.h"
 #include "rbpf/base/text.h"
+#include "rbpf/base/watchdog.h"
 
 namespace rbpf {
 namespace {
@@ -74,6 +75,30 @@ TEST(OutputFile, RefusesABadPathAtOnce) {
 
 TEST(OutputFile, ReportsAFullDevice) {
   EXPECT_THROW(OutputFile("/dev/full").write([](std::ostream& out) { out << "x"; }), Error);
+}
+
+TEST(Watchdog, TakesTheLoopOverFromAStuckCall) {
+  const auto busy = std::make_shared<std::atomic<bool>>(false);
+  const auto released = std::make_shared<std::atomic<bool>>(false);
+  std::atomic<int> starts = 0;
+  std::atomic<int> ends = 0;
+  watchdog::run([&] {
+    ++starts;
+    if (!*busy) watchdog::guard(busy, [released] { released->wait(false); });
+    ++ends;
+  });
+  *released = true;
+  released->notify_all();
+  while (*busy) usleep(1000);
+  usleep(50'000);
+  EXPECT_EQ(starts, 2);
+  EXPECT_EQ(ends, 1);
+}
+
+TEST(Watchdog, PassesErrorsOn) {
+  const auto busy = std::make_shared<std::atomic<bool>>(false);
+  EXPECT_THROW(watchdog::run([&] { watchdog::guard(busy, [] { throw Error("cause", "remedy"); }); }), Error);
+  EXPECT_FALSE(*busy);
 }
 
 }  // namespace
