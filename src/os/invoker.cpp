@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <grp.h>
+#include <nss.h>
 #include <pwd.h>
 #include <unistd.h>
 
@@ -47,6 +48,10 @@ std::vector<gid_t> groups_of(const passwd& user, gid_t primary) {
 std::optional<Invoker> find_invoker() {
   const std::optional<Owner> owner = sudo_user();
   if (!owner) return std::nullopt;
+#ifdef RBPF_STATIC
+  // Any other service is a plug-in for the machine's own C library, and loading it here can crash.
+  for (const char* database : {"passwd", "group", "initgroups"}) __nss_configure_lookup(database, "files");
+#endif
   const passwd* user = getpwuid(owner->uid);
   Invoker invoker{*owner, user ? groups_of(*user, owner->gid) : std::vector{owner->gid}, {}};
 

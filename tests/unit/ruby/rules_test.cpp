@@ -22,7 +22,8 @@ TEST(Labels, OnlyAMethodTakesItsOwnersName) {
 TEST(Labels, NamesAreTheSameInEveryProcess) {
   EXPECT_EQ(stable_name("#<Class:0x000055d0c0ffee00>::Foo#m"), "#<Class>::Foo#m");
   EXPECT_EQ(stable_name("_app_views_a_index_html_erb__4183912830912830918_12340"), "_app_views_a_index_html_erb");
-  EXPECT_EQ(stable_name("block in _app_views_a__row_html_erb___418391283091283_60"), "block in _app_views_a__row_html_erb");
+  EXPECT_EQ(stable_name("block in _app_views_a__row_html_erb___418391283091283_60"),
+            "block in _app_views_a__row_html_erb");
   EXPECT_EQ(stable_name("Foo#__send__"), "Foo#__send__");
   EXPECT_EQ(stable_name("Foo#step__20240101_2"), "Foo#step__20240101_2");
 }
@@ -35,10 +36,13 @@ TEST(Layouts, CoverEverySupportedVersion) {
 
 using Accesses = std::vector<Access>;
 
-Accesses trace(uint16_t machine, const char* hex) { return trace_accesses(machine, absl::HexStringToBytes(hex), 0x1000); }
+Accesses trace(uint16_t machine, const char* hex) {
+  return trace_accesses(machine, absl::HexStringToBytes(hex), 0x1000);
+}
 
 TEST(MachineCode, X86ThroughTheGot) {
-  // endbr64; mov rax, [rip+0x100]; mov rax, [rax]; mov [rsp+8], rax; mov rax, [rsp+8]; mov rax, [rax+0x450]; ret; mov rax, [rax]
+  // endbr64; mov rax, [rip+0x100]; mov rax, [rax]; mov [rsp+8], rax; mov rax, [rsp+8]; mov rax, [rax+0x450]; ret; mov
+  // rax, [rax]
   EXPECT_EQ(trace(EM_X86_64, "f30f1efa488b0500010000488b004889442408488b442408488b8050040000c3488b00"),
             Accesses({{Access::global, 0x110b}, {Access::field, 0}, {Access::field, 0x450}}));
 }

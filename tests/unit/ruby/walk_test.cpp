@@ -147,7 +147,8 @@ TEST(LineTable, GivesEachPositionItsLine) {
     FakeRuby ruby;
     const FakeRuby::Code code = ruby.iseq("m", 1, lines);
     const LineTable table(ruby.vm.layout(), ruby, ruby.get(code.iseq + ruby.at().iseq_body));
-    for (size_t i = 0; i < size; ++i) ASSERT_EQ(table.line_at(code.bytecode + 8 * (i + 1)), lines[i]) << size << ' ' << i;
+    for (size_t i = 0; i < size; ++i)
+      ASSERT_EQ(table.line_at(code.bytecode + 8 * (i + 1)), lines[i]) << size << ' ' << i;
     EXPECT_EQ(table.line_at(code.bytecode - 8), 0);
     EXPECT_EQ(table.line_at(code.bytecode + 8 * (size + 1)), 0);
   }
