@@ -18,7 +18,15 @@ BUILD_FLAGS = JSON.parse(File.read("build/compile_commands.json")).flat_map do |
   Shellwords.split(entry["command"]).join("\0").scan(/\0(-[ID]|-isystem\0)([^\0]+)/).map { _1.join.delete("\0") }
 end.uniq.freeze
 
+# The layout generator compiles against an installed Ruby's VM header, which was preprocessed for GCC.
+def layout_flags
+  headers = RbConfig::CONFIG.values_at("rubyhdrdir", "rubyarchhdrdir")
+  ["-std=gnu2x", "-w", "-D__malloc__(...)=", *%w[32 64 128 32x 64x].map { "-D_Float#{_1}=double" },
+   "-DMJIT_MIN_HEADER=\"#{Dir["#{headers.last}/rb_mjit_min_header*"].first}\"", *headers.map { "-I#{_1}" }]
+end
+
 def flags(files)
+  return layout_flags if files.first.start_with?("scripts/layout/")
   return ["-std=gnu++20", *BUILD_FLAGS] if files.first.end_with?(".cpp")
   return BUILD_FLAGS unless files.first.end_with?(".bpf.c")
 

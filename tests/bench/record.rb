@@ -140,8 +140,8 @@ parts = ARGV.empty? ? %w[redmine99 redmine999 stall start loss] : ARGV
 compare_stalls if parts.delete("stall")
 exit if parts.empty?
 Redmine.serve do |server|
-  compare_on_redmine(server, 99, 40, 25) if parts.include?("redmine99")
-  compare_on_redmine(server, 999, 10, 10) if parts.include?("redmine999")
+  compare_on_redmine(server, 99, 80, 25) if parts.include?("redmine99")
+  compare_on_redmine(server, 999, 8, 10) if parts.include?("redmine999")
   measure_start_and_memory(server) if parts.include?("start")
   measure_loss(server) if parts.include?("loss")
 end

@@ -32,7 +32,7 @@ while (request = $stdin.gets)
   # stackprof's CPU timer cannot go faster than the kernel's tick.
   StackProf.start(mode: :wall, interval: 1007, raw: true) if profiler
   stalled = descend(86) do
-    raise "#{caller.size + 3} frames" unless caller.size + 3 == 126
+    raise "#{caller.size + 4} frames" unless caller.size + 4 == 126
 
     stalled_ns(seconds.to_f)
   end
