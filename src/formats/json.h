@@ -16,8 +16,8 @@ inline std::string quoted(std::string_view text) {
 }
 
 /// An array of `encode(item)` for each item.
-template <typename Range, typename Encode = std::identity>
-std::string array(const Range& items, Encode encode = {}) {
+template <typename Range, typename Encode>
+std::string array(const Range& items, Encode encode) {
   std::string text = "[";
   for (const auto& item : items) {
     fmt::format_to(std::back_inserter(text), "{}{}", text.size() > 1 ? "," : "", std::invoke(encode, item));

@@ -21,7 +21,7 @@ void write_thread(const Profile& profile, const Thread& thread, std::ostream& ou
     for (const FrameId frame : profile.frames_of(profile.samples[index].stack)) {
       functions.push_back(index_of(profile.frames[frame].function));
     }
-    out << std::exchange(separator, ",") << json::array(functions);
+    out << fmt::format("{}[{}]", std::exchange(separator, ","), fmt::join(functions, ","));
   }
   out << "]}";
 }

@@ -199,7 +199,7 @@ export class Panels {
       cell: (entry) => [tail(placeOf(entry)), tail(`${entry.method.name} · ${entry.category}`, "faint")],
     };
     return [
-      element("p", { id: "categories", className: "faint" }, split.join(" · ")),
+      element("p", { id: "categories", className: "faint" }, split.join("\u00a0· ")),
       lines.length > 0
         ? this.#table("lines", [this.#share("Share", "self"), this.#cost("self"), where], lines)
         : element("p", {}, "No line of the application's own code is here. If its directory is wrong, set --app-root."),
