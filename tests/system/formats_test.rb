@@ -37,7 +37,8 @@ class FormatsTest < ReportingTest
              SYSTEM_RUBY, "--disable-gems", "spin.rb")
     execute!(rbspy, "report", "--format", "collapsed", "--input", "raw.gz", "--output", "spy.txt")
     %w[spy.pb.gz spy.txt].each { assert_match(/spin\.rb:1 +(block in )?spin +application/, report(_1).lines[3]) }
-    assert_equal File.readlines(scratch("spy.txt")).sum { Integer(_1[/\d+$/]) }, collapsed("spy.txt").scan(/\d+$/).sum(&:to_i)
+    assert_equal File.readlines(scratch("spy.txt")).sum { Integer(_1[/\d+$/]) },
+                 collapsed("spy.txt").scan(/\d+$/).sum(&:to_i)
     assert_refused rbpf("report", "raw.gz"), 1, /raw\.gz.*rbspy's raw data.*rbspy report/
   end
 
@@ -48,7 +49,8 @@ class FormatsTest < ReportingTest
     File.write(scratch("big.go"), "package big\n#{functions.join}")
     execute!("go", "tool", "compile", "-p", "big", "-cpuprofile", "cpu.pprof", "-memprofile", "heap.pprof", "big.go")
     top = execute!("go", "tool", "pprof", "-top", "-sample_index=samples", "-nodefraction=0", "cpu.pprof").out
-    theirs = top.scan(/^ *([1-9]\d*) +\S+% +\S+% +\d+ +\S+% +(.*?)(?: \(.*inline\))?$/).to_h { |count, name| [name, count.to_i] }
+    theirs = top.scan(/^ *([1-9]\d*) +\S+% +\S+% +\d+ +\S+% +(.*?)(?: \(.*inline\))?$/)
+                .to_h { |count, name| [name, count.to_i] }
     refute_empty theirs
     ours = Hash.new(0)
     collapsed("cpu.pprof").scan(/([^;\n]+) (\d+)$/) { |name, count| ours[name] += count.to_i }
@@ -73,7 +75,8 @@ class FormatsTest < ReportingTest
       "other.json" => [report("shop.pb.gz", "-f", "speedscope"), /JSON/],
       "program" => [File.binread("/bin/true"), /a program/] }.each do |name, (bytes, cause)|
       File.binwrite(scratch(name), bytes)
-      assert_refused rbpf("report", "shop.pb.gz", name, "--sample-type", "samples", "-o", "out.html"), 1, /'#{name}': .*#{cause}/
+      assert_refused rbpf("report", "shop.pb.gz", name, "--sample-type", "samples", "-o", "out.html"),
+                     1, /'#{name}': .*#{cause}/
     end
     refute_path_exists scratch("out.html")
     assert_refused rbpf("report", "absent.pb.gz"), 1, /'absent\.pb\.gz'.*No such file/

@@ -6,7 +6,8 @@ require_relative "support/reporting"
 class HtmlTest < ReportingTest
   def write_deep_page
     middleware = Array.new(297) { "Layer#{_1}#call@/gems/rack-3.0.0/lib/layer.rb@#{_1 + 1}" }
-    report(write_profile("deep.pb.gz", [[[*middleware, "#{SHOW}@3", "#{TOTAL}@2", "Integer#+"], 10]]), "-o", "deep.html")
+    write_profile("deep.pb.gz", [[[*middleware, "#{SHOW}@3", "#{TOTAL}@2", "Integer#+"], 10]])
+    report("deep.pb.gz", "-o", "deep.html")
   end
 
   def write_hostile_page
@@ -19,7 +20,8 @@ class HtmlTest < ReportingTest
   def test_the_page
     needs_browser
     report(write_profile("shop.pb.gz", facts: { "lost_samples" => 7 }), "-o", "shop.html")
-    write_profile("base.pb.gz", SHOP.map { |frames, count, labels| [frames, count == 400 ? 200 : 2 * count, labels] }, seconds: 20)
+    base = SHOP.map { |frames, count, labels| [frames, count == 400 ? 200 : 2 * count, labels] }
+    write_profile("base.pb.gz", base, seconds: 20)
     report("shop.pb.gz", "--base", "base.pb.gz", "-o", "diff.html")
     report("shop.pb.gz", "--focus", "nothing", "-o", "empty.html")
     write_deep_page

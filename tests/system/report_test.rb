@@ -33,13 +33,17 @@ class ReportTest < ReportingTest
   end
 
   def test_the_summary_shows_losses
-    write_profile("lossy.pb.gz", facts: { "lost_samples" => 3, "unresolved_frames" => 2, "frames" => 5000, "truncated_stacks" => 0 })
-    assert_includes report("lossy.pb.gz", "lossy.pb.gz"), "Incomplete: lost samples: 6, unresolved frames: 4 of 10,000\n"
+    write_profile("lossy.pb.gz",
+                  facts: { "lost_samples" => 3, "unresolved_frames" => 2, "frames" => 5000, "truncated_stacks" => 0 })
+    assert_includes report("lossy.pb.gz", "lossy.pb.gz"),
+                    "Incomplete: lost samples: 6, unresolved frames: 4 of 10,000\n"
   end
 
   def test_tables_by_each_key
-    assert_includes table("method"), ["0.0%", "0", "95.0%", "OrdersController#show", "app/controllers/orders_controller.rb"]
-    assert_equal ["60.0%", "600 ms", "60.0%", "ActiveRecord::Core#load", "activerecord/lib/core.rb:70"], table("line").first
+    assert_includes table("method"),
+                    ["0.0%", "0", "95.0%", "OrdersController#show", "app/controllers/orders_controller.rb"]
+    assert_equal ["60.0%", "600 ms", "60.0%", "ActiveRecord::Core#load", "activerecord/lib/core.rb:70"],
+                 table("line").first
     assert_equal ["18.0%", "180 ms", "25.0%", "app/models/order.rb"], table("file")[1]
     assert_includes table("gem"), ["20.0%", "200 ms", "60.0%", "activerecord"]
     assert_equal ["40.0%", "400 ms", "database driver"], table("category").first
@@ -108,8 +112,10 @@ class ReportTest < ReportingTest
                                  5  end
     TEXT
     File.utime(0, Time.utc(2028), scratch("checkout/app/models/order.rb"))
-    assert_match(/written since the recording/, report("shop.pb.gz", "--annotate", "Order#", "--source-root", "checkout"))
-    assert_match(%r{cannot read /shop/app/models/order\.rb.* 4  Order#total}m, report("shop.pb.gz", "--annotate", "Order#"))
+    assert_match(/written since the recording/,
+                 report("shop.pb.gz", "--annotate", "Order#", "--source-root", "checkout"))
+    assert_match(%r{cannot read /shop/app/models/order\.rb.* 4  Order#total}m,
+                 report("shop.pb.gz", "--annotate", "Order#"))
     assert_refused rbpf("report", "shop.pb.gz", "--annotate", "Nothing"), 1, /matches no sampled method/
   end
 
@@ -121,14 +127,17 @@ class ReportTest < ReportingTest
 
   # Three times as long, in another release's directory, and only the query costs less.
   def write_base
-    longer = SHOP.map { |frames, count, labels| [frames.map { _1.sub("/shop", "/old") }, count == 400 ? 300 : 3 * count, labels] }
+    longer = SHOP.map do |frames, count, labels|
+      [frames.map { _1.sub("/shop", "/old") }, count == 400 ? 300 : 3 * count, labels]
+    end
     write_profile("base.pb.gz", longer, seconds: 30, facts: { "app_root" => "/old" })
   end
 
   def test_recordings_of_different_lengths_compare_per_second
     rows = cells(report("shop.pb.gz", "--base", write_base))
     assert_equal ["cpu per second: 70.0 ms in the base over 30.0 s, 100 ms now over 10.0 s (+42.9%)"], rows.first
-    assert_includes rows, ["+30.0 ms", "+75%", "40.0 ms", "70.0 ms", "OrdersController#show", "app/controllers/orders_controller.rb"]
+    assert_includes rows,
+                    ["+30.0 ms", "+75%", "40.0 ms", "70.0 ms", "OrdersController#show", "app/controllers/orders_controller.rb"]
     methods = table("method", "--base", "base.pb.gz")
     assert_equal ["+30.0 ms", "+300%", "10.0 ms", "40.0 ms", "PG::Connection#exec"], methods.first
     assert_equal ["0"], methods.drop(1).map(&:first).uniq
@@ -145,7 +154,8 @@ class ReportTest < ReportingTest
       %w[shop.pb.gz --where tenat=a] => /label 'tenat'/, %w[shop.pb.gz --where web] => /not LABEL=VALUE/,
       %w[shop.pb.gz --focus Hash#\[\]] => /not a regular expression/, %w[shop.pb.gz --since noon] => /'noon'/,
       %w[shop.pb.gz --since 1m --until 5m] => /not before/, %w[shop.pb.gz --per 0] => /not a number of requests/,
-      %w[shop.pb.gz --per 5 --base shop.pb.gz] => /--base-per/, %w[shop.pb.gz -o out.json] => /does not tell the format/,
+      %w[shop.pb.gz --per 5 --base shop.pb.gz] => /--base-per/,
+      %w[shop.pb.gz -o out.json] => /does not tell the format/,
       %w[shop.pb.gz -f xml] => /no format 'xml'/, %w[shop.pb.gz --by gem -o a.svg] => /cannot show --by/,
       %w[shop.pb.gz --base shop.pb.gz -o a.callgrind] => /cannot show a comparison/,
       %w[. --app -o shop.pb.gz] => /both an input and an output/ }.each do |arguments, cause|

@@ -70,7 +70,7 @@ class TopTest < SystemTest
     assert_operator saved.duration_ns, :>, before * 1e9
     assert_operator saved.share { _1.include?("Object#crunch") }, :>, 40
     press("r")
-    see(/over \d+ ms/)
+    see(/over (\d+ ms|1\.\d+ s)/)
     see(/Object#crunch/)
     press("q")
     assert_terminal_restored

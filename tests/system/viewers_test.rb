@@ -7,10 +7,11 @@ class ViewersTest < ReportingTest
   MODULES = "#{ROOT}/node_modules"
 
   def setup
-    write_profile("shop.pb.gz", [*SHOP, [[SERVE, "#{HOSTILE}@/shop/#{HOSTILE}.rb@1"], 100, WEB.merge("thread" => HOSTILE)]])
+    hostile = [[SERVE, "#{HOSTILE}@/shop/#{HOSTILE}.rb@1"], 100, WEB.merge("thread" => HOSTILE)]
+    write_profile("shop.pb.gz", [*SHOP, hostile])
   end
 
-  def convert(name, from: "shop.pb.gz") = name.tap { report(from, "-o", name) }
+  def convert(name) = name.tap { report("shop.pb.gz", "-o", name) }
   def view(viewer, file) = JSON.parse(execute!("node", "#{__dir__}/browser/view.js", viewer, scratch(file)).out)
 
   def test_pprof
@@ -66,7 +67,8 @@ class ViewersTest < ReportingTest
     write_profile("base.pb.gz", [[%w[main same], 200], [%w[main gone], 200]], seconds: 20)
     write_profile("new.pb.gz", [[%w[main same], 100], [%w[main new], 100]])
     frames = report("new.pb.gz", "--base", "base.pb.gz", "-f", "flamegraph")
-             .scan(/width="([\d.]+)%".*<title>(\w+) \((.*)\)<.*fill="hsl\((\d+),(\d+)%/).to_h { |width, name, *rest| [name, [width.to_f, *rest]] }
+             .scan(/width="([\d.]+)%".*<title>(\w+) \((.*)\)<.*fill="hsl\((\d+),(\d+)%/)
+             .to_h { |width, name, *rest| [name, [width.to_f, *rest]] }
     assert_equal [25.0, "10.0 ms in the base, 0 now", "215", "85"], frames["gone"]
     assert_equal [25.0, "0 in the base, 10.0 ms now", "4", "85"], frames["new"]
     assert_equal [50.0, "10.0 ms in the base, 10.0 ms now", "215", "0"], frames["same"]
@@ -85,7 +87,8 @@ class ViewersTest < ReportingTest
   end
 
   def self_counts(query, thread)
-    query.call("thread", "functions", "--thread", thread)["functions"].to_h { [_1["nameWithLibrary"], _1["selfSamples"]] }.reject { _2.zero? }
+    query.call("thread", "functions", "--thread", thread)["functions"]
+         .to_h { [_1["nameWithLibrary"], _1["selfSamples"]] }.reject { _2.zero? }
   end
 
   def test_firefox_profiler
@@ -101,9 +104,11 @@ class ViewersTest < ReportingTest
       labels = (millisecond % 10 == 0 ? JOBS : WEB).merge("timestamp_ns" => START + millisecond * MILLISECOND)
       [[SERVE, millisecond < 300 ? "early" : "late"], 1, labels]
     end
-    in_firefox_profiler(convert("a.firefox.json", from: write_profile("timeline.pb.gz", samples.shuffle(random: Random.new(1))))) do |query|
+    write_profile("shop.pb.gz", samples.shuffle(random: Random.new(1)))
+    in_firefox_profiler(convert("a.firefox.json")) do |query|
       query.call("zoom", "push", "0.1995,0.4995")
-      assert_equal [{ "early" => 90, "late" => 180 }, { "early" => 10, "late" => 20 }], %w[t-0 t-1].map { self_counts(query, _1) }
+      assert_equal [{ "early" => 90, "late" => 180 }, { "early" => 10, "late" => 20 }],
+                   %w[t-0 t-1].map { self_counts(query, _1) }
     end
   end
 end

@@ -51,9 +51,9 @@ class ReportingTest < SystemTest
     end
 
     def encode(samples, type, start, seconds, facts)
-      types = [%w[samples count], [type, "nanoseconds"]].map { |name, unit| message(1 => string(name), 2 => string(unit)) }
+      types = [%w[samples count], [type, "nanoseconds"]].map { message(1 => string(_1), 2 => string(_2)) }
       head = message(1 => types, 2 => samples.map { sample(*_1) }, 9 => start, 10 => seconds * 1_000_000_000,
-                     11 => types.last, 12 => MILLISECOND, 13 => facts.map { |key, value| string("rbpf.#{key}=#{value}") })
+                     11 => types.last, 12 => MILLISECOND, 13 => facts.map { string("rbpf.#{_1}=#{_2}") })
       tables = { 3 => :mappings, 4 => :locations, 5 => :functions }.transform_values do |name|
         @tables[name].map { |fields, id| message(1 => id, **fields) }
       end
@@ -66,15 +66,19 @@ class ReportingTest < SystemTest
     def row(table, fields) = @tables[table][fields] ||= 7 * @tables[table].size + 100
 
     def sample(frames, count, labels = {})
-      labels = labels.map { |key, value| message(1 => string(key), **(value.is_a?(String) ? { 2 => string(value) } : { 3 => value })) }
+      labels = labels.map do |key, value|
+        message(1 => string(key), **(value.is_a?(String) ? { 2 => string(value) } : { 3 => value }))
+      end
       message(1 => frames.reverse.map { location(_1) }, 2 => [count, count * MILLISECOND], 3 => labels)
     end
 
     def location(frame)
       name, file, line = frame.split("@")
       kind = file ? "[ruby]" : name.start_with?("(") ? "[synthetic]" : "[cfunc]"
-      function = row(:functions, { 2 => string(name), 4 => string(file || (kind == "[cfunc]" ? "<cfunc>" : "")), 5 => file ? 1 : 0 })
-      row(:locations, { 2 => row(:mappings, { 5 => string(kind), 7 => 1 }), 4 => message(1 => function, 2 => line.to_i) })
+      path = file || (kind == "[cfunc]" ? "<cfunc>" : "")
+      function = row(:functions, { 2 => string(name), 4 => string(path), 5 => file ? 1 : 0 })
+      mapping = row(:mappings, { 5 => string(kind), 7 => 1 })
+      row(:locations, { 2 => mapping, 4 => message(1 => function, 2 => line.to_i) })
     end
 
     def message(fields)
@@ -82,7 +86,9 @@ class ReportingTest < SystemTest
     end
 
     def field(number, value)
-      value.is_a?(Integer) ? varint(number << 3) + varint(value) : varint(number << 3 | 2) + varint(value.bytesize) + value.b
+      return varint(number << 3) + varint(value) if value.is_a?(Integer)
+
+      varint(number << 3 | 2) + varint(value.bytesize) + value.b
     end
 
     def varint(number) = number.digits(128).then { |*low, high| [*low.map { _1 | 128 }, high].pack("C*") }
