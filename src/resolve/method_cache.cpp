@@ -2,19 +2,27 @@
 
 namespace rbpf::resolve {
 
-const ruby::Method* MethodCache::find(uint64_t witness) {
-  if (const auto found = recent_.find(witness); found != recent_.end()) return found->second.get();
-  const auto node = older_.extract(witness);
-  return node ? add(witness, std::move(*node.mapped())) : nullptr;
+size_t MethodCache::MethodHash::operator()(const ruby::Method& method) const {
+  return absl::HashOf(method.name, method.file, method.first_line, method.lines.bytecode());
 }
 
-const ruby::Method* MethodCache::add(uint64_t witness, ruby::Method method) {
-  if (recent_bytes_ > limit_) {
-    older_ = std::exchange(recent_, {});
-    recent_bytes_ = 0;
+const ruby::Method* MethodCache::find(uint64_t witness, Clock::time_point known_before) {
+  if (const auto found = recent_.entries.find(witness); found != recent_.entries.end()) {
+    return found->second.known_at < known_before ? found->second.method : nullptr;
   }
-  recent_bytes_ += sizeof method + method.name.size() + method.file.size() + method.lines.bytes();
-  return (recent_[witness] = std::make_unique<ruby::Method>(std::move(method))).get();
+  const auto found = older_.entries.find(witness);
+  if (found == older_.entries.end() || found->second.known_at >= known_before) return nullptr;
+  return add(witness, *found->second.method, found->second.known_at);
+}
+
+const ruby::Method* MethodCache::add(uint64_t witness, ruby::Method method, Clock::time_point known_at) {
+  if (recent_.bytes > limit_) older_ = std::exchange(recent_, {});
+  const auto [stored, is_new] = recent_.methods.insert(std::move(method));
+  if (is_new) recent_.bytes += sizeof *stored + stored->name.size() + stored->file.size() + stored->lines.bytes();
+  // A hash table is about half empty.
+  recent_.bytes += 2 * (sizeof witness + sizeof(Entry));
+  recent_.entries.insert_or_assign(witness, Entry{&*stored, known_at});
+  return &*stored;
 }
 
 }  // namespace rbpf::resolve

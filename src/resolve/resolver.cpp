@@ -1,5 +1,7 @@
 #include "rbpf/resolve/resolver.h"
 
+#include "rbpf/walk/witness.h"
+
 namespace rbpf::resolve {
 
 void Resolver::open(profile::Profile& profile) {
@@ -55,14 +57,16 @@ Stack Resolver::push(Stack caller, const walk_frame& frame, const walk_sample& s
 std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk_sample& sample,
                                                        targets::Target& target) {
   // A witness is a hash already, and one that the target cannot predict.
-  const uint64_t key = frame.witness + frame.pc;
+  const uint64_t witness = shared_witness(frame.witness, target);
+  const uint64_t key = witness + frame.pc;
   if (const auto found = frames_.find(key); found != frames_.end()) return found->second;
 
-  const ruby::Method* method = methods_.find(frame.witness);
+  const ruby::Method* method = methods_.find(witness);
   if (!method) {
     std::optional<ruby::Method> fresh = read(frame, sample, target);
     if (!fresh) return std::nullopt;
     ++methods_read_;
+    bequeath(frame, *fresh, target);
     method = methods_.add(frame.witness, std::move(*fresh));
   }
   const profile::FunctionId function = profile_->intern_function(
@@ -70,6 +74,25 @@ std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, 
   if (frames_.size() > 100'000) frames_.clear();
   return frames_[key] = {profile_->frames.intern({function, method->lines.line_at(frame.pc)}),
                          method->continues_caller};
+}
+
+// A witness means one thing throughout a process's history, and a fork's history begins with its parent's. After the
+// fork the two may make different methods with the same hash, so only what was known before it counts.
+uint64_t Resolver::shared_witness(uint64_t witness, const targets::Target& target) {
+  if (!target.is_fork()) return witness;
+  const uint64_t in_parent = walk_sign_over(witness, target.id(), target.parent);
+  const Clock::time_point forked_at(Duration(target.announcement.start_ns));
+  return methods_.find(in_parent, forked_at) ? in_parent : witness;
+}
+
+// A server's master runs little of the code that its workers do, so it is asked, for the sake of the workers to come.
+void Resolver::bequeath(walk_frame frame, const ruby::Method& method, const targets::Target& target) {
+  targets::Target* parent = registry_.find(target.parent);
+  if (!parent || !parent->vm || !target.vm || parent->vm->walk.vm != target.vm->walk.vm) return;
+  frame.witness = walk_sign_over(frame.witness, target.id(), parent->id());
+  if (methods_.find(frame.witness)) return;
+  const auto in_parent = parent->recognize({frame, {parent->id(), parent->id()}, std::nullopt}, style_);
+  if (in_parent == method) methods_.add(frame.witness, method);
 }
 
 std::optional<ruby::Method> Resolver::read(const walk_frame& frame, const walk_sample& sample,

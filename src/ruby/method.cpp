@@ -123,7 +123,8 @@ std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameSt
 
 std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Sighting& sighting, NameStyle style) {
   const Heap live(vm, memory);
-  std::optional<uint64_t> epoch_before = sighting.gc_epoch;
+  const walk_gc gc_before = walk_read_gc(&live.view(), vm.walk.objspace);
+  uint64_t epoch_before = walk_epoch(&gc_before, walk_phase(&gc_before));
   for (int attempt = 0; attempt < 3; ++attempt) {
     Reading reading = read_if_witnessed(vm, memory, sighting, style);
     if (!reading.method) return std::nullopt;

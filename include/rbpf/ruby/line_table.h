@@ -16,16 +16,19 @@ class LineTable {
   LineTable(const Layout& layout, const os::Memory& memory, uint64_t body);
 
   bool empty() const { return runs_.empty(); }
+  uint64_t bytecode() const { return bytecode_; }
   bool covers(uint64_t pc) const { return pc >= bytecode_ && (pc - bytecode_) / 8 <= size_; }
   /// 0 if the pc is not in this iseq.
   int32_t line_at(uint64_t pc) const;
 
+  bool operator==(const LineTable&) const = default;
   size_t bytes() const { return runs_.capacity() * sizeof(Run); }
 
  private:
   struct Run {
     uint32_t position;
     int32_t line;
+    bool operator==(const Run&) const = default;
   };
 
   uint64_t bytecode_ = 0;

@@ -19,6 +19,7 @@ struct Method {
   bool is_c = false;
   bool continues_caller = false;  ///< a rescue or ensure clause, which is shown as the frame before it
   LineTable lines;
+  bool operator==(const Method&) const = default;
 };
 
 /// Reads a frame's objects as they are now. `iseq` is 0 for a C method, and `entry` outside any method.

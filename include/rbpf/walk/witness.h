@@ -79,4 +79,9 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
 }
 
 // Serials and addresses repeat from process to process, so what is sent is tied to the one that made the objects.
-WALK_INLINE uint64_t walk_sign(uint64_t hash, uint64_t process) { return walk_mix(hash, process) | 2; }
+WALK_INLINE uint64_t walk_sign(uint64_t hash, uint64_t process) { return (hash ^ process) | 2; }
+
+// The witness that the same objects would have had in another process.
+WALK_INLINE uint64_t walk_sign_over(uint64_t witness, uint64_t from, uint64_t to) {
+  return walk_sign(witness ^ from, to);
+}
