@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr mode_t file_mode = 0640;
 constexpr mode_t directory_mode = 0750;
-constexpr const char* time_format = "%Y%m%dT%H%M%SZ";
+constexpr const char* time_format = "%E4Y%m%dT%H%M%SZ";
 
 Error cannot_write(const std::string& path, int code) {
   return os_error(fmt::format("cannot write '{}'", path), code,

@@ -32,8 +32,6 @@ uint64_t address_of_environ(pid_t pid) {
   return 0;
 }
 
-}  // namespace
-
 std::string initial_variable(pid_t pid, std::string_view name) {
   const std::string prefix = std::string(name) + '=';
   for (const std::string& entry : environment_of(pid)) {
@@ -42,14 +40,16 @@ std::string initial_variable(pid_t pid, std::string_view name) {
   return {};
 }
 
+}  // namespace
+
 std::string current_variable(pid_t pid, std::string_view name) {
-  const uint64_t variable = address_of_environ(pid);
-  if (!variable) return initial_variable(pid, name);
   const ProcessMemory process(pid);
   const CachedMemory memory(process);
+  const uint64_t entries = memory.get(address_of_environ(pid));
+  // The program is static, or its C library has yet to start.
+  if (!entries) return initial_variable(pid, name);
   const std::string prefix = std::string(name) + '=';
   std::string start = prefix;
-  const uint64_t entries = memory.get(variable);
   for (size_t i = 0; i < max_variables; ++i) {
     uint64_t entry = memory.get(entries + 8 * i);
     if (!entry) break;

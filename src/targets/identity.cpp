@@ -90,7 +90,7 @@ ServiceRule ServiceRule::parse(const std::string& text) {
   return rule;
 }
 
-Traits observe(pid_t pid, bool has_run) {
+Traits observe(pid_t pid) {
   Traits traits;
   try {
     os::Placement placement = os::parse_cgroups(process_text(pid, "cgroup"));
@@ -103,7 +103,7 @@ Traits observe(pid_t pid, bool has_run) {
     traits.command = process_text(pid, "cmdline");
     std::ranges::replace(traits.command, '\0', ' ');
     traits.command.erase(traits.command.find_last_not_of(' ') + 1);
-    traits.otel_service_name = (has_run ? os::current_variable : os::initial_variable)(pid, "OTEL_SERVICE_NAME");
+    traits.otel_service_name = os::current_variable(pid, "OTEL_SERVICE_NAME");
   } catch (const Error&) {
     // Whatever forbids these reads also forbids profiling, which is reported.
   }

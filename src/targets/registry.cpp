@@ -157,8 +157,8 @@ void Registry::examine(Target& target) {
 void Registry::identify(Target& target) {
   Identity identity;
   const Duration age = age_of(target);
-  watchdog::guard(target.busy, [&identity, scope = scope_, pid = target.pid(), age] {
-    identity = targets::identify(observe(pid, age > 250ms), *scope);
+  watchdog::guard(target.busy, [&identity, scope = scope_, pid = target.pid()] {
+    identity = targets::identify(observe(pid), *scope);
   });
   // While it boots, a server changes its directory, loads its environment and takes its title.
   if (age < 2min) identity.review_at = Clock::now() + std::max<Duration>(2 * age, 500ms);

@@ -26,8 +26,8 @@ struct Traits {
   bool is_fork = false;
 };
 
-/// May block on the process's memory. Only one that `has_run` can have changed its environment.
-Traits observe(pid_t pid, bool has_run);
+/// May block on the process's memory.
+Traits observe(pid_t pid);
 
 /// Fills in the container's, the pod's and the namespace's names, from the files of kubelet or Docker below `var`.
 void name_container(Traits& traits, const std::string& var = "/var");
