@@ -45,3 +45,4 @@ if(RBPF_TESTS)
 endif()
 
 include(cmake/precompiled_headers.cmake)
+include(packaging/packaging.cmake)
