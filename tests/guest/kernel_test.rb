@@ -2,6 +2,8 @@
 
 require "etc"
 require_relative "../system/support/harness"
+# A static build has no agent.
+require_relative "agent_test" if `#{Paths::RBPF} --help`.include?("  agent ")
 
 # What depends on the kernel and the architecture. scripts/test-kernels runs this inside each guest.
 class KernelTest < SystemTest

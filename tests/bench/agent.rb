@@ -1,0 +1,143 @@
+# frozen_string_literal: true
+
+# What `rbpf agent` costs. Run as root: ruby tests/bench/agent.rb SCENARIO [NAME=VALUE...]
+#
+#   fleet    200 processes of ten applications, whose workers are steadily replaced
+#   scale    200, 1,000 and 2,000 small processes
+#   execs    no Ruby, and short programs started without a pause
+#   redmine  Redmine under Puma, with two workers
+#
+# Settings: seconds (of each row), rows, warmup (seconds), cores (that the fleet uses), lifetime (of a
+# worker, in seconds), push (pyroscope or otlp).
+# A soak is `fleet seconds=120 rows=10`.
+
+require "socket"
+require "tmpdir"
+require_relative "support/meter"
+require_relative "../system/support/cgroup"
+require_relative "../system/support/paths"
+require_relative "../system/support/redmine"
+
+APPLICATIONS = %w[orders storefront mailer highlighter wiki feeds settings exports linter console].freeze
+SCENARIO = ARGV.first
+SETTINGS = { "seconds" => 30, "rows" => 1, "warmup" => 10, "lifetime" => 20, "cores" => Etc.nprocessors * 0.9 }
+           .merge(ARGV.drop(1).to_h { _1.split("=", 2) }).freeze
+
+def setting(name) = Float(SETTINGS.fetch(name))
+
+# Accepts every request, and counts the bytes.
+class Sink
+  attr_reader :bytes
+
+  def initialize
+    @bytes = 0
+    @server = TCPServer.new("127.0.0.1", 0)
+    Thread.new { loop { serve(@server.accept) } }
+  end
+
+  def url = "http://127.0.0.1:#{@server.addr[1]}"
+
+  def serve(client)
+    while (head = client.gets("\r\n\r\n"))
+      @bytes += head.bytesize + client.read(head[/^content-length: (\d+)/i, 1].to_i).bytesize
+      client.write("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+    end
+  end
+end
+
+# An agent on one cgroup, and its running totals.
+class Agent
+  COLUMNS = "  time  processes  busy cores  agent ms/s  BPF ms/s   share  RSS MB  peak MB  maps MB  kB/window  sent"
+
+  def self.on(cgroup)
+    Dir.mktmpdir("rbpf-bench") do |directory|
+      agent = new(cgroup, directory)
+      Meter.timing_bpf { yield agent }
+    ensure
+      agent&.stop
+    end
+  end
+
+  def initialize(cgroup, directory)
+    @cgroup = cgroup
+    @directory = directory
+    @sink = Sink.new
+    push = SETTINGS["push"] ? ["--#{SETTINGS["push"]}", @sink.url] : []
+    @pid = spawn(Paths::RBPF, "agent", "-q", "--cgroup", cgroup.path, "--dir", directory, "--stats", "-", *push)
+    @started = Meter.now
+  end
+
+  def measure
+    # Rows end between two windows, so that each has its share of writing.
+    sleep setting("warmup") + 2
+    puts COLUMNS
+    setting("rows").to_i.times do
+      before = totals
+      sleep setting("seconds")
+      print_row(*totals.zip(before).map { |now, earlier| now - earlier })
+    end
+  end
+
+  def stop = Process.kill(:TERM, @pid) && Process.wait(@pid)
+
+  private
+
+  def totals
+    files = Dir["#{@directory}/*.pb.gz"]
+    [Meter.now, @cgroup.cpu_time, Meter.cpu_time(@pid), Meter.bpf_time(@pid), files.size, files.sum { File.size(_1) },
+     @sink.bytes]
+  end
+
+  def print_row(seconds, busy, own, bpf, windows, stored, sent)
+    resident = File.read("/proc/#{@pid}/status")[/VmRSS:\s*(\d+)/, 1].to_i * 1024
+    puts format("%5ds %10d %11.2f %11.2f %9.2f %6.3f%% %7.1f %8.1f %8.1f %10.1f %5.1f", Meter.now - @started,
+                File.readlines("#{@cgroup.path}/cgroup.procs").size, busy / seconds, 1e3 * own / seconds,
+                1e3 * bpf / seconds, 100 * (own + bpf) / busy, resident / 1e6, Meter.peak_resident_bytes(@pid) / 1e6,
+                Meter.bpf_map_bytes(@pid) / 1e6, stored / 1e3 / windows, sent / 1e3 / windows)
+  end
+end
+
+def in_cgroup
+  cgroup = Cgroup.create
+  yield cgroup
+ensure
+  cgroup&.remove
+  Process.waitall
+end
+
+def measure_fleet(applications, processes, lifetime, *ruby_options)
+  in_cgroup do |cgroup|
+    masters = applications.each_with_index.map do |name, index|
+      IO.popen([{ "OTEL_SERVICE_NAME" => "#{name}-#{index}" }, *cgroup.prefix, "nice", "-n19", Paths::SYSTEM_RUBY, "-W0", *ruby_options,
+                "#{Paths::WORKLOADS}/fleet.rb", name,
+                *[processes / applications.size - 1, setting("cores") / applications.size, lifetime].map(&:to_s)])
+    end
+    abort "an application did not start" unless masters.all?(&:gets)
+    Agent.on(cgroup, &:measure)
+  end
+end
+
+$stdout.sync = true
+case SCENARIO
+when "fleet"
+  measure_fleet(APPLICATIONS, 200, setting("lifetime"))
+when "scale"
+  [200, 1000, 2000].each { measure_fleet(["small"] * 10, _1, 600, "--disable-gems") }
+when "execs"
+  in_cgroup do |cgroup|
+    Etc.nprocessors.times { spawn(*cgroup.prefix, "sh", "-c", "for i in $(seq 1000000); do /bin/true; done") }
+    forks = -> { File.read("/proc/stat")[/^processes (\d+)/, 1].to_i }
+    before = [forks.call, Meter.now]
+    Agent.on(cgroup, &:measure)
+    puts format("%d programs started each second", (forks.call - before[0]) / (Meter.now - before[1]))
+  end
+when "redmine"
+  in_cgroup do |cgroup|
+    Redmine.serve(workers: 2) do |redmine|
+      [redmine.pid, *File.read("/proc/#{redmine.pid}/task/#{redmine.pid}/children").split].each { cgroup.take(_1) }
+      redmine.under_load(connections: 4) { Agent.on(cgroup, &:measure) }
+    end
+  end
+else
+  abort File.read(__FILE__)[/^# What.*?\n\n/m].gsub(/^# ?/, "")
+end
