@@ -1,6 +1,5 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
-#include <absl/time/clock.h>
 #include <fmt/core.h>
 
 #include <iostream>
@@ -76,7 +75,7 @@ std::vector<std::string> output_paths(const Arguments& arguments, pid_t pid) {
   if (!arguments.outputs.empty()) return arguments.outputs;
   // Only pprof has a default name.
   if (arguments.format && *arguments.format != "pprof") return {"-"};
-  return {fmt::format("rbpf-{}-{}.pb.gz", pid, absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()))};
+  return {default_profile_path(pid)};
 }
 
 /// One run of the command, once its arguments and outputs have been checked.
@@ -173,7 +172,7 @@ Command record_command() {
           {"-d,--duration", "DURATION", "Stop after this long: 30, 2.5s, 500ms, 5m, 1h", &arguments->duration},
           {"-o,--output", "FILE", "Where to write, in the format that the name implies; - is standard output",
            &arguments->outputs},
-          {"-f,--format", "FORMAT", "The format, whatever the name", &arguments->format},
+          {"-f,--format", "FORMAT", "The format, whatever the name: " + format_names(), &arguments->format},
           {"command", "", "The command to run, after --", &arguments->command},
       },
       [arguments] { return run(*arguments); },

@@ -31,7 +31,7 @@ Finder::Binary Finder::examine(Fd file) {
     if (std::optional<Image> image = elf ? Image::read(*elf, custom_layout_) : std::nullopt) {
       binary = {std::make_shared<const Image>(std::move(*image)), elf->segments()};
     }
-  } catch (const Error& refusal) {
+  } catch (const Unsupported& refusal) {
     binary.refusal = refusal;
   }
   const std::scoped_lock lock(mutex_);
@@ -44,7 +44,7 @@ Finder::Result Finder::find(pid_t pid) {
   for (const os::CodeMapping& mapping : os::code_mappings_of(pid)) {
     if (!may_be_ruby(mapping) || ++candidates > max_candidates) continue;
     const Binary binary = examine(os::open_mapped_file(pid, mapping));
-    if (binary.refusal) throw Error(*binary.refusal);
+    if (binary.refusal) throw Unsupported(*binary.refusal);
     const auto bias = os::ElfFile::load_bias(binary.segments, mapping.start, mapping.end, mapping.offset);
     if (!binary.image || !bias) continue;
     std::optional<Vm> vm = Vm::find(binary.image, *bias, os::ProcessMemory(pid));

@@ -22,9 +22,10 @@ Layout choose_layout(const std::string& version, const std::optional<Layout>& cu
   if (custom && fits(*custom)) return *custom;
   const std::vector<Layout>& known = built_in_layouts();
   if (const auto found = std::ranges::find_if(known, fits); found != known.end()) return *found;
-  throw Error(fmt::format("Ruby {} is not supported", version),
-              fmt::format("rbpf knows {} to {}; for a newer one, pass --layout a file from scripts/generate-layout",
-                          known.front().version, known.back().version));
+  throw Unsupported(
+      fmt::format("Ruby {} is not supported", version),
+      fmt::format("rbpf knows {} to {}; for a newer one, pass --layout a file from scripts/generate-layout",
+                  known.front().version, known.back().version));
 }
 
 /// Reads offsets and addresses out of exported functions.
@@ -67,7 +68,7 @@ class Accessors {
   }
 
  private:
-  Error unrecognized(std::string_view function) const {
+  Unsupported unrecognized(std::string_view function) const {
     return {fmt::format("this build of Ruby {} has a {} that rbpf cannot follow", version_, function),
             "use a build with optimization and without a modular GC, or report its `ruby -v` and configure options"};
   }

@@ -128,7 +128,9 @@ class Examination {
     const bool has_entry = kind == RUBY_METHOD_FRAME && heap_.is_internal(word(ep - 16), RUBY_METHOD_ENTRY);
     const auto method =
         describe(heap_, word(frame + layout_.frame_iseq), has_entry ? word(ep - 16) : 0, NameStyle::backtrace);
-    return method && !method->lines.empty() && (is_leaf || method->lines.covers(pc));
+    // A label lies on either side of the path, and is a String too.
+    return method && !method->name.ends_with(method->file) && !method->lines.empty() &&
+           (is_leaf || method->lines.covers(pc));
   }
 
   const Vm& vm_;

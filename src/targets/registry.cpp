@@ -51,6 +51,7 @@ void Registry::add(const walk_process_event& event) {
   const Target* origin = find(event.origin);
   const bool is_exec = event.type == WALK_PROCESS_EXECED;
   target.parent = is_exec && origin ? origin->parent : event.origin;
+  target.is_counted = is_exec && origin && origin->is_counted;
   target.is_root = is_exec ? origin && origin->is_root : !target.is_fork() && roots_.contains(target.pid());
   if (origin && target.is_fork() && origin->is_ruby()) target.busy = origin->busy;
   if (origin && target.is_fork()) target.identity = origin->identity;
@@ -102,7 +103,7 @@ void Registry::schedule(const Target& target, Duration delay) {
 void Registry::note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm) {
   target.kind = Target::Kind::ruby;
   target.vm = std::move(vm);
-  ++ruby_count_;
+  if (!std::exchange(target.is_counted, true)) ++ruby_count_;
   if (target.identity) target.identity->ruby_version = target.vm->image->version;
   if (ruby_versions_.size() < 32) ruby_versions_.insert(target.vm->image->version);
 }
@@ -120,6 +121,9 @@ std::optional<Error> Registry::look(Target& target) {
       note_ruby(target, std::make_shared<const ruby::Vm>(std::move(*vm)));
     }
     return std::nullopt;
+  } catch (const ruby::Unsupported& error) {
+    if (admits(target)) refuse(target, error);
+    return error;
   } catch (const Error& error) {
     return error;
   }

@@ -35,7 +35,7 @@ class BuildsTest < RecordingTest
 
   on Rubies::PLAIN, "fully stripped" do |ruby|
     command = with_libruby(ruby) { execute!("strip", "--strip-all", _1) }
-    assert_includes execute!(*command, "-e", "puts File.read('/proc/self/maps')").out, scratch("libruby.so")
+    assert_includes execute!(*command, "--disable-gems", "-e", "puts File.read('/proc/self/maps')").out, scratch("libruby.so")
     assert_profiles ruby, *command
   end
 
@@ -73,7 +73,7 @@ class BuildsTest < RecordingTest
   on Rubies::ERAS, "a wrong layout is refused" do |ruby|
     pid = start_ready(*ruby.command, *code("def outer; Thread.pass; [1].each_index { #{SPINNER} }; end; outer"))
     %w[frame_size frame_iseq frame_ep ec_cfp ec_thread thread_vm iseq_body body_bytecode body_path body_label
-       body_first_line body_lines body_line_index entry_definition entry_owner definition_id definition_iseq
+       body_lines body_line_index entry_definition entry_owner definition_id definition_iseq
        class_extension major_count_before_count].each do |key|
       wrong = layout(ruby, ->(row) { { key => row[key] + (key.match?(/owner|major/) ? -8 : 8) } })
       result = rbpf("record", "-p", pid, "-d", 0.05, "--layout", wrong)

@@ -70,8 +70,11 @@ class NeverHarmfulTest < RecordingTest
       honest = start_ready(SYSTEM_RUBY, *code("def later; spin 0.01; end; puts; $stdout.flush; sleep 0.01 until File.exist?('later'); 6000.times { later }"))
       eventually("the hostile process") { File.size?(scratch("said")) }
       recorder = start_recorder("#{hostile},#{honest}", rate: 499)
+      # Otherwise rbpf might read the method while it is still sound.
+      Process.kill(:STOP, recorder)
       FileUtils.touch(scratch("go"))
       eventually("the corruption") { File.read(scratch("said")).include?("corrupted") }
+      Process.kill(:CONT, recorder)
       let_work hostile, 0.1
       FileUtils.touch(scratch("later"))
       let_work honest, 0.3
@@ -102,7 +105,8 @@ class NeverHarmfulTest < RecordingTest
     commands << "#{impostor} libruby-sparse.so"
     recording = record("--", SYSTEM_RUBY, *code("def work; spin 0.05; end; ARGV.each { |command| spawn(command); work; Process.wait }"), *commands)
     assert_equal 7, recording.out.scan("mapped").size
-    assert_empty recording.profile.samples.map { _1.labels["thread"] }.grep(/impostor/)
+    # They spin for 0.35 s in all. Only their exec counts, as the end of a forked Ruby.
+    assert_operator recording.profile.total { _1.labels["thread"] == "impostor" }, :<, 0.05e9
     assert_in_epsilon 0.35e9, recording.profile.total { _1.include?("Object#work") }, 0.05
   end
 end

@@ -29,7 +29,7 @@ class Finder {
   struct Binary {
     std::shared_ptr<const Image> image;  ///< null if it is no Ruby
     std::vector<os::ElfFile::Segment> segments;
-    std::optional<Error> refusal;
+    std::optional<Unsupported> refusal;
   };
   using FileIdentity = std::array<uint64_t, 5>;
 

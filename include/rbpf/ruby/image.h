@@ -4,10 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "rbpf/base/error.h"
 #include "rbpf/os/elf_file.h"
 #include "rbpf/ruby/layout.h"
 
 namespace rbpf::ruby {
+
+/// This binary can never be profiled, whatever its process does next.
+class Unsupported : public Error {
+ public:
+  using Error::Error;
+};
 
 /// How a build reaches the running thread's execution context.
 struct ContextVariable {
@@ -25,7 +32,7 @@ struct ContextVariable {
 
 /// What one libruby or ruby executable says of itself, shared by all that run it. Addresses are link-time ones.
 struct Image {
-  /// Empty if the file is no CRuby. Throws if it is one that cannot be profiled. `custom` is used for its version.
+  /// Empty if the file is no CRuby. Throws Unsupported. `custom` is used for its version.
   static std::optional<Image> read(const os::ElfFile& file, const std::optional<Layout>& custom);
 
   std::string version;  ///< "3.4.8"

@@ -34,7 +34,8 @@ class Target {
   uint64_t parent = 0;
   Kind kind = Kind::other;
   bool has_exited = false;
-  bool is_root = false;  ///< the user named it
+  bool is_root = false;     ///< the user named it
+  bool is_counted = false;  ///< among the Rubies, now or before an exec
   std::shared_ptr<const ruby::Vm> vm;
   std::optional<Error> refusal;
   std::shared_ptr<Identity> identity;  ///< of a Ruby that was discovered; shared with its forks
