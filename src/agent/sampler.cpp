@@ -61,6 +61,8 @@ Sampler::Sampler(const session::Options& options, Duration window, Receiver rece
     try {
       return work();
     } catch (...) {
+      errands_.close();
+      recordings_.clear();
       kill(getpid(), SIGTERM);
       throw;
     }
