@@ -94,7 +94,8 @@ int find_processes(struct bpf_iter__task* context) {
     if (pid != wanted_pid && !(follow_children && process_of(parent))) return 0;
   }
   // A host may start programs faster than the passes go, and those must not call for one more.
-  const int is_passing = discovers && !is_named_ruby(task) && bpf_ktime_get_ns() - BPF_CORE_READ(task, start_time) < 1000000000;
+  const int is_passing =
+      discovers && !is_named_ruby(task) && bpf_ktime_get_ns() - BPF_CORE_READ(task, start_time) < 1000000000;
   found_count += adopt(task, 0) && !is_passing;
   note_exit(task);
   return 0;

@@ -91,7 +91,7 @@ void Resolver::bequeath(walk_frame frame, const ruby::Method& method, const targ
   if (!parent || !parent->vm || !target.vm || parent->vm->walk.vm != target.vm->walk.vm) return;
   frame.witness = walk_sign_over(frame.witness, target.id(), parent->id());
   if (methods_.find(frame.witness)) return;
-  const auto in_parent = parent->recognize({frame, {parent->id(), parent->id()}, std::nullopt}, style_);
+  const auto in_parent = parent->recognize({frame, {parent->id(), parent->id()}, std::nullopt, true}, style_);
   if (in_parent == method) methods_.add(frame.witness, method);
 }
 

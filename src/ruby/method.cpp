@@ -122,6 +122,7 @@ std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameSt
 }
 
 std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Sighting& sighting, NameStyle style) {
+  if (sighting.is_known) return read_if_witnessed(vm, memory, sighting, style).method;
   const Heap live(vm, memory);
   const walk_gc gc_before = walk_read_gc(&live.view(), vm.walk.objspace);
   uint64_t epoch_before = walk_epoch(&gc_before, walk_phase(&gc_before));

@@ -30,6 +30,7 @@ struct Sighting {
   walk_frame frame;
   std::array<uint64_t, 2> signers;   ///< the ids of the processes that may have made its objects
   std::optional<uint64_t> gc_epoch;  ///< empty if it was seen in another process, such as a fork of this one
+  bool is_known = false;  ///< the reading is only compared with a proven one, so a collection cannot mislead it
 };
 
 /// The same, but only if they are provably what the frame was running when it was seen.
