@@ -61,7 +61,7 @@ class PackagingTest < AgentSystemTest
   def assert_manual_and_completion(program)
     page = execute!({ "MANWIDTH" => "120", "LC_ALL" => "C.UTF-8" }, "man", "--warnings", "-l", "root/usr/share/man/man1/rbpf.1.gz")
     assert_empty page.err
-    assert_match(/^rbpf record$.*^rbpf agent$.*--window DURATION\s+The time that each file covers/m, page.out)
+    assert_match(/^rbpf record$.*^rbpf agent$.*--window DURATION\n +The time that each file covers/m, page.out)
     complete = lambda do |*words|
       script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _rbpf "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
       execute!("bash", "-c", script, "root/usr/share/bash-completion/completions/rbpf", program, *words).out.split
