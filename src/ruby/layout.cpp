@@ -95,7 +95,7 @@ Layout parse_layout(std::string_view json, std::string_view origin) {
   row.expect_words({"body_bytecode", "body_path", "body_label", "definition_id", "definition_serial"}, 128);
   row.expect_words({"body_first_line"}, 112);
   row.expect_words({"iseq_body", "entry_definition", "entry_owner"}, 40);
-  row.expect_words({"major_count_before_count"}, 64);
+  row.expect_words({"major_count_before_count"}, 56);
   return layout;
 }
 

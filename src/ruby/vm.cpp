@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <map>
+
 #include "rbpf/base/error.h"
 #include "rbpf/ruby/heap.h"
 #include "rbpf/ruby/method.h"
@@ -89,8 +92,7 @@ class Examination {
 
   bool has_sound_collector() const {
     const walk_gc gc = walk_read_gc(&heap_.view(), vm_.walk.objspace);
-    const uint64_t minor_cycles = word(vm_.walk.objspace + layout_.gc_major_count - 8);
-    return gc.cycles - gc.major_cycles - minor_cycles <= 1 && gc.compactions <= gc.cycles && gc.cycles >> 40 == 0;
+    return gc.adds_up && gc.compactions <= gc.cycles && gc.cycles >> 40 == 0;
   }
 
   bool is_sound_thread(uint64_t thread) {
@@ -104,7 +106,7 @@ class Examination {
            (is_nil || heap_.string(name));
   }
 
-  /// Looks at the outermost frames, which hold still, and not at the leaf.
+  /// Looks at the outermost frames, which mostly hold still.
   bool has_sound_frames(uint64_t ec) {
     const uint64_t start = word(ec + layout_.ec_stack);
     const uint64_t end = start + 8 * word(ec + layout_.ec_stack_size);
@@ -113,24 +115,33 @@ class Examination {
     const uint64_t depth = (end - leaf) / layout_.frame_size;
     if ((word(word(end - layout_.frame_size + layout_.frame_ep)) & RUBY_FRAME_KIND_MASK) != RUBY_DUMMY_FRAME)
       return false;
-    for (uint64_t i = 2; i <= std::min<uint64_t>(depth, 4); ++i) {
-      if (!is_sound_frame(end - i * layout_.frame_size, i == depth)) return false;
+    // Any one frame may change while it is read, so each kind needs only one that is sound.
+    std::map<uint64_t, bool> is_sound;
+    for (uint64_t i = 2; i <= std::min<uint64_t>(depth, 16); ++i) {
+      const uint64_t frame = end - i * layout_.frame_size;
+      const uint64_t kind = word(word(frame + layout_.frame_ep)) & RUBY_FRAME_KIND_MASK;
+      is_sound[kind] = is_sound[kind] || is_sound_frame(frame, kind, i == depth);
     }
-    return true;
+    return std::ranges::all_of(is_sound, [](const auto& kind) { return kind.second; });
   }
 
-  bool is_sound_frame(uint64_t frame, bool is_leaf) {
-    const uint64_t ep = word(frame + layout_.frame_ep);
-    const uint64_t kind = word(ep) & RUBY_FRAME_KIND_MASK;
-    if (kind == RUBY_C_FRAME) return describe(heap_, 0, word(ep - 16), NameStyle::backtrace).has_value();
+  bool is_sound_frame(uint64_t frame, uint64_t kind, bool is_leaf) {
+    const uint64_t slot = word(word(frame + layout_.frame_ep) - 16);
+    if (kind == RUBY_C_FRAME) return describe(heap_, 0, slot, NameStyle::backtrace).has_value();
     const uint64_t pc = word(frame + layout_.frame_pc);
     if (!pc || kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME) return kind & 1;
-    const bool has_entry = kind == RUBY_METHOD_FRAME && heap_.is_internal(word(ep - 16), RUBY_METHOD_ENTRY);
-    const auto method =
-        describe(heap_, word(frame + layout_.frame_iseq), has_entry ? word(ep - 16) : 0, NameStyle::backtrace);
+
+    const uint64_t iseq = word(frame + layout_.frame_iseq);
+    const uint64_t entry = kind == RUBY_METHOD_FRAME && heap_.is_internal(slot, RUBY_METHOD_ENTRY) ? slot : 0;
+    const std::optional<Method> method = describe(heap_, iseq, entry, NameStyle::backtrace);
     // A label lies on either side of the path, and is a String too.
-    return method && !method->name.ends_with(method->file) && !method->lines.empty() &&
-           (is_leaf || method->lines.covers(pc));
+    if (!method || method->name.ends_with(method->file) || method->lines.empty()) return false;
+    if (!is_leaf && !method->lines.covers(pc)) return false;
+    if (!entry) return kind != RUBY_METHOD_FRAME || heap_.is_internal(slot, RUBY_SPECIAL_VARIABLES);
+    // Named as a C method is, by its ID, it must have the same name.
+    const std::optional<Method> by_id = describe(heap_, 0, entry, NameStyle::backtrace);
+    return word(word(entry + layout_.entry_definition) + layout_.definition_iseq) == iseq && by_id &&
+           by_id->name == method->name;
   }
 
   const Vm& vm_;
@@ -154,7 +165,8 @@ std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bia
   std::optional<std::string_view> fault;
   for (int attempt = 0; attempt < 8; ++attempt) {
     if (!vm.symbol_table) vm.symbol_table = find_symbol_table(vm, load_bias, memory);
-    fault = Examination(vm, memory).fault(complex_class);
+    const os::CachedMemory snapshot(memory);
+    fault = Examination(vm, snapshot).fault(complex_class);
     if (fault) continue;
     Heap heap(vm, memory);
     heap.class_name(complex_class);

@@ -71,7 +71,7 @@ class BuildsTest < RecordingTest
   end
 
   on Rubies::ERAS, "a wrong layout is refused" do |ruby|
-    pid = start_ready(*ruby.command, *code("def outer; Thread.pass; [1].each_index { #{SPINNER} }; end; outer"))
+    pid = start_ready(*ruby.command, *code("def outer; 3.times { GC.start(full_mark: false) }; [1].each_index { #{SPINNER} }; end; outer"))
     %w[frame_size frame_iseq frame_ep ec_cfp ec_thread thread_vm iseq_body body_bytecode body_path body_label
        body_lines body_line_index entry_definition entry_owner definition_id definition_iseq
        class_extension major_count_before_count].each do |key|

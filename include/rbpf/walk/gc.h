@@ -14,14 +14,17 @@ struct walk_gc {
   uint64_t cycles;
   uint64_t major_cycles;
   uint64_t compactions;
+  uint64_t adds_up;  // the layout is right about the counters, which no check can show until there has been a cycle
 };
 
 WALK_INLINE struct walk_gc walk_read_gc(const struct walk_view* view, uint64_t objspace) {
   const struct walk_layout* layout = &view->layout;
   uint64_t counters[16] = {0};
-  walk_read(view, counters, 64, objspace + layout->gc_major_count);
-  struct walk_gc gc = {walk_word(view, objspace + layout->gc_flags), 0, counters[0], counters[1]};
-  gc.cycles = walk_member(counters, layout->gc_count - layout->gc_major_count);
+  const uint64_t minor_count = layout->gc_major_count - 8;
+  walk_read(view, counters, 64, objspace + minor_count);
+  struct walk_gc gc = {walk_word(view, objspace + layout->gc_flags), 0, counters[1], counters[2], 0};
+  gc.cycles = walk_member(counters, layout->gc_count - minor_count);
+  gc.adds_up = gc.cycles - gc.major_cycles - counters[0] <= 1;
   if (!layout->has_compaction) {
     gc.flags &= ~(uint64_t)RUBY_GC_WILL_COMPACT;
     gc.compactions = 0;
@@ -42,7 +45,7 @@ WALK_INLINE uint64_t walk_epoch(const struct walk_gc* gc, enum walk_gc_phase pha
 
 // The same for old objects, which only a major collection frees. Differs from every epoch above.
 WALK_INLINE uint64_t walk_old_epoch(const struct walk_gc* gc) {
-  return gc->compactions << WALK_EPOCH_COMPACTIONS_SHIFT | gc->major_cycles << 2 | 3;
+  return gc->compactions << WALK_EPOCH_COMPACTIONS_SHIFT | (gc->adds_up ? gc->major_cycles : gc->cycles) << 2 | 3;
 }
 
 WALK_INLINE enum walk_gc_activity walk_gc_activity_of(const struct walk_gc* gc) {

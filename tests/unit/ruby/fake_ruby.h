@@ -138,7 +138,8 @@ class FakeRuby : public os::Memory {
   void collect(bool is_major, uint64_t mode = 0) {
     const uint64_t objspace = vm.walk.objspace;
     put(objspace + at().gc_count, get(objspace + at().gc_count) + 1);
-    put(objspace + at().gc_major_count, get(objspace + at().gc_major_count) + (is_major ? 1 : 0));
+    const uint64_t counter = objspace + at().gc_major_count - (is_major ? 0 : 8);
+    put(counter, get(counter) + 1);
     put(objspace + at().gc_flags, mode);
   }
 
