@@ -32,6 +32,14 @@ std::string text_of(const std::string& path) {
   return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}}) + '\n';
 }
 
+/// Shows only the key, since the value may be a secret.
+std::string fault_in(re2::StringPiece statement) {
+  if (RE2::PartialMatch(statement, R"(^[^\n"']*\x{A0})")) return "this has a no-break space";
+  std::string key;
+  if (!RE2::PartialMatch(statement, R"(^[ \t]*([\w.-]+)[ \t]*=)", &key)) return "this is not KEY = VALUE";
+  return fmt::format("the value of '{}' cannot be read", key);
+}
+
 std::string long_name(const Option& option) { return option.names.substr(option.names.find("--") + 2); }
 
 }  // namespace
@@ -52,11 +60,8 @@ std::string read_config(const std::string& path) {
     std::string section, key, single;
     re2::StringPiece list;
     if (!RE2::Consume(&rest, statement, &section, &key, &single, &list)) {
-      // Only the key is shown, since the value may be a secret.
-      RE2::PartialMatch(rest, R"(^[ \t]*([\w.-]+)[ \t]*=)", &key);
       throw UsageError(
-          fmt::format("'{}', line {}: {}", path, std::count(text.data(), rest.data(), '\n') + 1,
-                      key.empty() ? "this is not KEY = VALUE" : fmt::format("the value of '{}' cannot be read", key)),
+          fmt::format("'{}', line {}: {}", path, std::count(text.data(), rest.data(), '\n') + 1, fault_in(rest)),
           R"(write UTF-8 such as key = "text" or key = ["a", "b"], with a backslash only in 'single quotes')");
     }
     if (!section.empty()) plain += section + '\n';

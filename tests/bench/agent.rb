@@ -68,7 +68,7 @@ class Agent
   end
 
   def measure
-    # Rows end between two windows, so that each has its share of writing.
+    # Rows of whole windows then end between two, and each has its share of writing.
     sleep setting("warmup") + 2
     puts COLUMNS
     setting("rows").to_i.times do
@@ -108,7 +108,7 @@ end
 def measure_fleet(applications, processes, lifetime, *ruby_options)
   in_cgroup do |cgroup|
     masters = applications.each_with_index.map do |name, index|
-      IO.popen([{ "OTEL_SERVICE_NAME" => "#{name}-#{index}" }, *cgroup.prefix, "nice", "-n19", Paths::SYSTEM_RUBY, "-W0", *ruby_options,
+      IO.popen([{ "OTEL_SERVICE_NAME" => "#{name}-#{index}" }, *cgroup.prefix, Paths::SYSTEM_RUBY, "-W0", *ruby_options,
                 "#{Paths::WORKLOADS}/fleet.rb", name,
                 *[processes / applications.size - 1, setting("cores") / applications.size, lifetime].map(&:to_s)])
     end

@@ -247,7 +247,7 @@ class AgentTest < AgentSystemTest
       "max-size = '1 potato'" => /--max-size/, "listen = ':80'" => /--listen/, "mode = 'cpu,heap'" => /no mode 'heap'/,
       "otlp = 'http://ann:pw@127.0.0.1:1'" => /--otlp: this is not a usable URL; [^@]*\z/, "otlp-tenant = 'a'" => /--otlp: its other/,
       "otlp = 'http://127.1:1'\notlp-token-file = 'token'" => /unencrypted/, "#{local}otlp-tenant = 'a b'" => /--otlp-tenant/,
-      "rate = 1".encode("UTF-16") => /UTF-16/ }.each do |text, cause|
+      "rate =\u00A01" => /no-break space/, "rate = 1".encode("UTF-16") => /UTF-16/ }.each do |text, cause|
       File.binwrite(scratch("bad.toml"), text)
       assert_refused rbpf("agent", "--config", "bad.toml", "--cgroup", cgroup.path, "--dir", "store"), 2, cause
     end
