@@ -119,21 +119,17 @@ class AgentTest < AgentSystemTest
     assert_operator agent.metric("rbpf_methods_read_total"), :<, 250
   end
 
-  # Parent and children do the same after each fork, so their methods have the same addresses and serial numbers.
+  # Parent and children name one class differently after each fork, so their methods differ in nothing but the name.
   def test_what_relatives_define_after_a_fork_is_never_confused
     agent = start_agent("-r", 499)
     Process.wait(start_ruby(<<~'RUBY'))
-      def twin(name)
-        Thread.current.name = name
-        eval("class #{name}; def run = spin(0.04); end; #{name}.new").run
-      end
       sleep 0.2
       GC.disable
       6.times do |round|
-        sources = %w[Parent Elder_ Junior].map { "#{_1}#{round}" }
+        twin = Class.new { def run = spin(0.04) }
         role = (1..2).find { !fork } || 0
         sleep 0.06 * ((role + round) % 3)
-        twin sources[role]
+        Object.const_set(Thread.current.name = "#{%w[Parent Elder Junior][role]}#{round}", twin).new.run
         sleep 0.02
         role.zero? ? Process.waitall : exit!
       end
