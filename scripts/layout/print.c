@@ -116,6 +116,14 @@ static void print_methods(void) {
   NUMBER(definition_serial, 0);
   FIELD(extension_serial, rb_classext_t, class_serial);
 #endif
+#if SINCE(3, 3)
+  static const rb_method_definition_t shared = {.aliased = 1};
+#elif SINCE(2, 7)
+  static const rb_method_definition_t shared = {.alias_count = 0x7ff};
+#else
+  static const rb_method_definition_t shared = {0};
+#endif
+  NUMBER(definition_shared_mask, *(const unsigned short*)&shared);
   NUMBER(last_operator_id, tLAST_OP_ID);
 }
 
@@ -128,6 +136,9 @@ static void print_classes(void) {
 #endif
 #if SINCE(3, 3)
   TEXT(class_names, "fields");
+  FIELD(class_mark, struct RClass_and_rb_classext_t, classext.classpath);
+  FIELD(class_attached, struct RClass_and_rb_classext_t, classext.as.singleton_class.attached_object);
+  NUMBER(class_mark_hops, 1);
   FIELD(class_extension, struct RClass_and_rb_classext_t, classext);
   FIELD(extension_path, rb_classext_t, classpath);
   FIELD(extension_attached, rb_classext_t, as.singleton_class.attached_object);
@@ -138,6 +149,9 @@ static void print_classes(void) {
   NUMBER(extension_permanent_bit, bit);
 #elif SINCE(3, 2)
   TEXT(class_names, "shapes");
+  NUMBER(class_mark, sizeof(struct RClass) + OFFSET(rb_classext_t, iv_ptr));
+  NUMBER(class_attached, 0);
+  NUMBER(class_mark_hops, 2);
   NUMBER(class_extension, sizeof(struct RClass));
   FIELD(extension_variables, rb_classext_t, iv_ptr);
   NUMBER(shape_size, sizeof(rb_shape_t));
@@ -146,6 +160,13 @@ static void print_classes(void) {
   FIELD(shape_parent, rb_shape_t, parent_id);
 #else
   TEXT(class_names, "table");
+#if SINCE(2, 7)
+  FIELD(class_mark, struct RClass, class_serial);
+#else
+  NUMBER(class_mark, 0);
+#endif
+  NUMBER(class_attached, 0);
+  NUMBER(class_mark_hops, 0);
   FIELD(class_extension, struct RClass, ptr);
   FIELD(extension_variables, rb_classext_t, iv_tbl);
 #endif

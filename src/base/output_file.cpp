@@ -63,21 +63,34 @@ std::optional<Owner> sudo_user() {
 OutputFile::OutputFile(std::string path, mode_t mode, std::optional<Owner> owner)
     : path_(std::move(path)), mode_(mode), owner_(owner) {
   if (is_stdout()) return;
+  Fd handle(open(path_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  if (!handle && (errno != ENOENT || path_.empty())) throw cannot_write(path_, errno);
   struct stat status {};
-  const bool exists = stat(path_.c_str(), &status) == 0;
-  if (!exists && (errno != ENOENT || path_.empty())) throw cannot_write(path_, errno);
-  if (exists && S_ISDIR(status.st_mode)) throw cannot_write(path_, EISDIR);
-  if (exists && faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) != 0) throw cannot_write(path_, errno);
+  fstat(handle.get(), &status);
+  // A link that somebody else planted is replaced, not followed.
+  if (S_ISLNK(status.st_mode) && (status.st_uid == 0 || status.st_uid == (owner_ ? owner_->uid : geteuid()))) {
+    handle = Fd(open(path_.c_str(), O_PATH | O_CLOEXEC));
+    fstat(handle.get(), &status);
+  }
+  if (S_ISDIR(status.st_mode)) throw cannot_write(path_, EISDIR);
+  if (S_ISBLK(status.st_mode)) throw cannot_write(path_, EPERM);
+  if (handle && !S_ISLNK(status.st_mode) && faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) != 0) {
+    throw cannot_write(path_, errno);
+  }
   // /dev/stdout may lead to a regular file, and must still not be replaced.
-  is_stream_ = exists && (!S_ISREG(status.st_mode) || path_.starts_with("/dev/std") || path_.starts_with("/dev/fd/") ||
-                          path_.starts_with("/proc/"));
-  if (!is_stream_) const TemporaryFile trial(path_, mode_);
+  const bool is_descriptor =
+      path_.starts_with("/dev/std") || path_.starts_with("/dev/fd/") || path_.starts_with("/proc/");
+  if (handle && (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode) || is_descriptor)) {
+    stream_ = std::make_shared<const Fd>(std::move(handle));
+  } else {
+    const TemporaryFile trial(path_, mode_);
+  }
 }
 
 void OutputFile::write(const std::function<void(std::ostream&)>& produce) const {
   if (is_stdout()) return stream_to(STDOUT_FILENO, "standard output", produce);
-  if (is_stream_) {
-    const Fd fd(open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (stream_) {
+    const Fd fd(open(fmt::format("/proc/self/fd/{}", stream_->get()).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
     if (!fd) throw cannot_write(path_, errno);
     return stream_to(fd.get(), path_, produce);
   }

@@ -83,6 +83,12 @@ void CpuSource::on_sample(const probe::RawSample& raw) {
   if (!target) return add_lost(1, sample.weight);
   if (sample.activity == WALK_NEW_CODE) registry_.examine(*target);
 
+  if (sample.activity == WALK_NEW_CODE && !target->vm &&
+      Clock::now().time_since_epoch() - Duration(sample.time_ns) > 1500ms) {
+    target->was_missed = os::working_directory_of(target->pid()).empty();
+  }
+  if (target->was_missed) return add_lost(1, sample.weight);
+
   auto& [early_count, early_weight] = target->before_ruby;
   if (!target->vm) {
     // Only a Ruby's time is shown, but this may turn out to be one's start-up.

@@ -3,10 +3,18 @@
 #include "rbpf/walk/witness.h"
 
 namespace rbpf::resolve {
+namespace {
+
+// A target can invent names and stacks without end. A day of a Rails server stays far below these.
+constexpr size_t max_name_bytes = 256 << 20;
+constexpr size_t max_stacks = 32 << 20;
+
+}  // namespace
 
 void Resolver::open(profile::Profile& profile) {
   profile_ = &profile;
   frames_.clear();
+  name_bytes_ = 0;
   for (Lane& lane : lanes_) lane.prefixes.clear();
 }
 
@@ -19,6 +27,9 @@ void Resolver::update(const probe::RawSample& sample) {
 }
 
 Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
+  if (profile_->stacks.size() > max_stacks) {
+    return {profile_->push({}, profile_->intern_synthetic("(unresolved)")), 1, 1};
+  }
   Lane& lane = lanes_[sample.lane];
   Stack stack = lane.prefixes.empty() ? Stack{} : lane.prefixes.back();
   for (size_t i = lane.prefixes.size(); i < lane.frames.size(); ++i) {
@@ -69,8 +80,11 @@ std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, 
     bequeath(frame, *fresh, target);
     method = methods_.add(frame.witness, std::move(*fresh));
   }
+  if (name_bytes_ > max_name_bytes) return std::nullopt;
+  const size_t known_strings = profile_->strings.size();
   const profile::FunctionId function = profile_->intern_function(
       method->name, method->file, method->first_line, method->is_c ? profile::cfunc_mapping : profile::ruby_mapping);
+  if (profile_->strings.size() > known_strings) name_bytes_ += method->name.size() + method->file.size();
   if (frames_.size() > 100'000) frames_.clear();
   return frames_[key] = {profile_->frames.intern({function, method->lines.line_at(frame.pc)}),
                          method->continues_caller};
@@ -97,7 +111,7 @@ void Resolver::bequeath(walk_frame frame, const ruby::Method& method, const targ
 
 std::optional<ruby::Method> Resolver::read(const walk_frame& frame, const walk_sample& sample,
                                            targets::Target& target) {
-  const uint64_t parent_id = target.is_fork() ? target.parent : target.id();
+  const uint64_t parent_id = target.parent;
   std::optional<ruby::Method> method = target.recognize({frame, {target.id(), parent_id}, sample.gc_epoch}, style_);
   // What a fork inherited can be read from its parent, even after it has exited.
   targets::Target* parent = method || !target.is_fork() ? nullptr : registry_.find(parent_id);

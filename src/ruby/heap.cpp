@@ -42,7 +42,7 @@ bool Heap::is_module(uint64_t value) {
 
 bool Heap::is_singleton(uint64_t value) {
   const uint64_t bits = flags(value);
-  return (bits & RUBY_TYPE_MASK) == RUBY_CLASS && bits & layout().singleton_flag;
+  return (bits & RUBY_TYPE_MASK) == RUBY_CLASS && bits & layout().walk.singleton_flag;
 }
 
 std::optional<std::string> Heap::string(uint64_t value) {

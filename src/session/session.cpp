@@ -28,9 +28,10 @@ class Session::Pipeline final : public probe::Listener {
 
   void start(std::span<const pid_t> pids, bool expects_ruby) {
     for (const pid_t pid : pids) registry_.add_root(pid);
+    const Clock::time_point limit = Clock::now() + 3s;
     watchdog::run([&] {
       drain_all();
-      while (registry_.examine_due() <= Clock::now()) {
+      while (registry_.examine_due() <= Clock::now() && Clock::now() < limit) {
       }
     });
     open_profile();
@@ -128,9 +129,10 @@ class Session::Pipeline final : public probe::Listener {
   void keep_house() {
     const walk_counters before = std::exchange(counters_, probe_.counters());
     source_.on_counters(counters_);
-    if (counters_.lost_events != before.lost_events) {
+    if (counters_.lost_events != recovered_events_) {
       drain_all();
       registry_.resynchronize();
+      recovered_events_ = counters_.lost_events;
     }
     if (counters_.unfollowed_processes > 0 && before.unfollowed_processes == 0) {
       log::warn("there are too many processes to follow them all; profile a smaller part of the tree");
@@ -205,6 +207,7 @@ class Session::Pipeline final : public probe::Listener {
   walk_counters counters_{};
   Stats past_;
   std::set<std::string> reported_;
+  uint64_t recovered_events_ = 0;
   uint64_t refusals_ = 0;
   uint64_t wakeups_ = 0;
 };

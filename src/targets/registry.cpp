@@ -53,7 +53,7 @@ void Registry::add(const walk_process_event& event) {
   target.parent = is_exec && origin ? origin->parent : event.origin;
   target.is_counted = is_exec && origin && origin->is_counted;
   target.is_root = is_exec ? origin && origin->is_root : !target.is_fork() && roots_.contains(target.pid());
-  if (origin && target.is_fork() && origin->is_ruby()) target.busy = origin->busy;
+  if (origin && target.is_fork() && origin->is_ruby()) target.share_limits_with(*origin);
   if (origin && target.is_fork()) target.identity = origin->identity;
 
   if (event.attached && origin && origin->vm) {
@@ -111,7 +111,7 @@ void Registry::note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm) {
 std::optional<Error> Registry::look(Target& target) {
   try {
     ruby::Finder::Result found;
-    watchdog::guard(target.busy, [&found, finder = finder_, pid = target.pid()] { found = finder->find(pid); });
+    target.read([&found, finder = finder_, pid = target.pid()] { found = finder->find(pid); });
     if (!std::holds_alternative<ruby::Finder::NotRuby>(found) && !admits(target)) found = ruby::Finder::NotRuby{};
     const auto* booting = std::get_if<ruby::Finder::Booting>(&found);
     target.kind = booting ? Target::Kind::booting_ruby : Target::Kind::other;
@@ -139,7 +139,7 @@ void Registry::examine(Target& target) {
   const auto appointment = appointments_.find(target.id());
   const Duration waited = appointment == appointments_.end() ? 0ms : appointment->second.delay;
   const auto is_settled = [&] { return target.vm || target.has_exited || target.kind == Target::Kind::refused; };
-  const std::optional<Error> error = is_settled() || *target.busy ? std::nullopt : look(target);
+  const std::optional<Error> error = is_settled() || !target.may_be_read() ? std::nullopt : look(target);
   appointments_.erase(target.id());
   if (is_settled()) return;
 
@@ -151,7 +151,7 @@ void Registry::examine(Target& target) {
   if (target.identity && !target.identity->is_selected) {
     target.kind = Target::Kind::other;
     if (target.identity->is_final()) probe_.dismiss(target.announcement);
-  } else if (error || may_be_linking || *target.busy || target.is_ruby()) {
+  } else if (error || may_be_linking || !target.may_be_read() || target.is_ruby()) {
     schedule(target, std::min<Duration>(waited * 3 / 2 + 1ms, 1s));
   } else if (scope_) {
     probe_.dismiss(target.announcement);
@@ -161,9 +161,7 @@ void Registry::examine(Target& target) {
 void Registry::identify(Target& target) {
   Identity identity;
   const Duration age = age_of(target);
-  watchdog::guard(target.busy, [&identity, scope = scope_, pid = target.pid()] {
-    identity = targets::identify(observe(pid), *scope);
-  });
+  target.read([&identity, scope = scope_, pid = target.pid()] { identity = targets::identify(observe(pid), *scope); });
   // While it boots, a server changes its directory, loads its environment and takes its title.
   if (age < 2min) identity.review_at = Clock::now() + std::max<Duration>(2 * age, 500ms);
   if (!target.identity) {
@@ -190,7 +188,7 @@ void Registry::review_scope() {
     probe_.discover(cgroup_ids_);
   }
   for (auto& [id, target] : targets_) {
-    if (!target.identity || target.has_exited || *target.busy) continue;
+    if (!target.identity || target.has_exited || !target.may_be_read()) continue;
     const Target* parent = target.is_fork() ? find(target.parent) : nullptr;
     const bool has_own_turn = !parent || parent->has_exited || parent->identity != target.identity;
     if (has_own_turn && target.identity->review_at <= now && Clock::now() < now + 50ms) identify(target);

@@ -6,18 +6,41 @@ namespace {
 // Reading one target may take a third of rbpf's time, after a burst that covers a real application's deepest stack.
 constexpr int rest_factor = 3;
 constexpr Duration longest_rest = std::chrono::milliseconds(750);
+constexpr Duration rest_after_stall = std::chrono::seconds(10);
 
 }  // namespace
 
-std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ruby::NameStyle style) {
+bool Target::may_be_read() const { return !*busy_ && *rested_at_ < Clock::now() + longest_rest; }
+
+void Target::read(const std::function<void()>& call) {
   const Clock::time_point start = Clock::now();
-  if (!vm || has_exited || *busy || rested_at_ > start + longest_rest) return std::nullopt;
+  const Clock::time_point rested = std::max(*rested_at_, start);
+  // This stands if the call gets stuck and this thread is abandoned.
+  *rested_at_ = rested + rest_after_stall;
+  const auto settle = [&] {
+    *rested_at_ = rested + std::min<Duration>((Clock::now() - start) * rest_factor, longest_rest);
+  };
+  try {
+    watchdog::guard(busy_, call);
+  } catch (const Error&) {
+    settle();
+    throw;
+  }
+  settle();
+}
+
+void Target::share_limits_with(const Target& other) {
+  busy_ = other.busy_;
+  rested_at_ = other.rested_at_;
+}
+
+std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ruby::NameStyle style) {
+  if (!vm || has_exited || !may_be_read()) return std::nullopt;
 
   std::optional<ruby::Method> method;
   std::shared_ptr<const os::ProcessMemory> memory = memory_;
   try {
-    watchdog::guard(busy, [&method, &memory, own_vm = vm, own_pid = pid(), sighting, style] {
-      // Opened late, it may be that of a later program with this pid. No witness would match that one.
+    read([&method, &memory, own_vm = vm, own_pid = pid(), sighting, style] {
       if (!memory) memory = std::make_shared<os::ProcessMemory>(own_pid);
       method = ruby::recognize(*own_vm, *memory, sighting, style);
     });
@@ -25,7 +48,6 @@ std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ru
     return std::nullopt;
   }
   memory_ = std::move(memory);
-  rested_at_ = std::max(rested_at_, start) + (Clock::now() - start) * rest_factor;
   return method;
 }
 

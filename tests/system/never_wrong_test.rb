@@ -96,6 +96,21 @@ class NeverWrongTest < RecordingTest
     assert_equal [1401], later.map { _1.names.count("Object#deep") }.uniq
   end
 
+  def test_a_ruby_that_came_and_went_unseen_is_counted_as_lost
+    target = start_ready(SYSTEM_RUBY, *code(<<~RUBY))
+      puts; $stdout.flush
+      sleep 0.01 until File.exist?("go")
+      system("#{SYSTEM_RUBY}", "--disable-gems", "-r#{workload("spin.rb")}", "-e", "spin 0.2")
+      sleep 1.6
+    RUBY
+    recorder = start_recorder(target, rate: 999)
+    Process.kill(:STOP, recorder)
+    FileUtils.touch(scratch("go"))
+    Process.wait(target)
+    finish recorder, :CONT
+    assert_in_delta 0.2e9, recorded.profile.total { _1.names == ["(lost samples)"] }, 0.03e9
+  end
+
   def test_a_process_whose_fork_was_lost_is_found_again
     target = start_ready(SYSTEM_RUBY, *code(<<~RUBY))
       #{DEEP_WORK}

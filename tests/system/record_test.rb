@@ -133,6 +133,12 @@ class RecordTest < RecordingTest
     assert_empty Dir.children(scratch)
   end
 
+  def test_a_link_that_another_user_planted_is_replaced
+    File.symlink("/dev/full", scratch("out.pb.gz"))
+    File.lchown(65_534, 65_534, scratch("out.pb.gz"))
+    assert_spinner record("-p", start_spinner, "-d", 0.1).profile
+  end
+
   def test_wrong_usage
     pid = start_spinner
     {

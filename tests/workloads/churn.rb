@@ -7,6 +7,7 @@ require_relative "spin"
 seconds, distinct, compaction = ARGV[0].to_f, ARGV[1].to_i, ARGV[2]
 GC.auto_compact = true if compaction && GC.respond_to?(:auto_compact=)
 count = "i = 0; i += 1 while i < 4000"
+Lender = Module.new { module_eval("def lent; #{count}; end", "lender.rb") }
 step = 0
 while thread_time < seconds
   n = 1000 + (step += 1) % distinct
@@ -15,6 +16,8 @@ while thread_time < seconds
   eval("def m#{n}; catch { catch { #{count} } }; end; m#{n}", nil, "method.rb")
   eval("catch { #{count} }", nil, "file#{n}.rb")
   eval(count, nil, "line.rb", n)
+  Object.send(:remove_const, "C#{n}")
+  Object.const_set("C#{n}", Class.new).tap { |copy| copy.define_method(:lent, Lender.instance_method(:lent)) }.new.lent
   Object.send(:remove_const, "C#{n}")
   Object.send(:remove_method, "m#{n}")
   Thread.current.name = nil

@@ -4,8 +4,11 @@
 
 #include <functional>
 #include <iosfwd>
+#include <memory>
 #include <optional>
 #include <string>
+
+#include "rbpf/base/fd.h"
 
 namespace rbpf {
 
@@ -32,7 +35,7 @@ class OutputFile {
   std::string path_;
   mode_t mode_;
   std::optional<Owner> owner_;
-  bool is_stream_ = false;
+  std::shared_ptr<const Fd> stream_;  ///< what was checked, whatever the path leads to later
 };
 
 }  // namespace rbpf

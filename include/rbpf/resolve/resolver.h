@@ -56,6 +56,7 @@ class Resolver {
   MethodCache methods_;
   absl::flat_hash_map<uint64_t, KnownFrame> frames_;  ///< by a hash of witness and pc
   uint64_t methods_read_ = 0;
+  size_t name_bytes_ = 0;  ///< in the open profile
 };
 
 }  // namespace rbpf::resolve

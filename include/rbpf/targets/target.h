@@ -28,12 +28,20 @@ class Target {
   /// Reads a frame from this process. Empty if it cannot be proved right, or if the process is slow to read.
   std::optional<ruby::Method> recognize(const ruby::Sighting& sighting, ruby::NameStyle style);
 
+  /// False while an earlier read of it is stuck, or it has had more than its share of rbpf's time.
+  bool may_be_read() const;
+  /// Makes a call that reads it, under the watchdog and at the expense of that share.
+  void read(const std::function<void()>& call);
+  /// A fork's pages would block, or be slow, for the same reason as its parent's.
+  void share_limits_with(const Target& other);
+
   void note_exit();
 
   walk_process_event announcement;
   uint64_t parent = 0;
   Kind kind = Kind::other;
   bool has_exited = false;
+  bool was_missed = false;  ///< it had gone before rbpf, which was held up, could look at it
   bool is_root = false;     ///< the user named it
   bool is_counted = false;  ///< among the Rubies, now or before an exec
   std::shared_ptr<const ruby::Vm> vm;
@@ -46,12 +54,11 @@ class Target {
     int64_t weight = 0;
   } before_ruby;
 
-  /// Shared with forks, whose pages would block for the same reason.
-  watchdog::Flag busy = std::make_shared<std::atomic<bool>>(false);
-
  private:
   std::shared_ptr<const os::ProcessMemory> memory_;
-  Clock::time_point rested_at_;  ///< when the time spent reading it will have been made up for
+  watchdog::Flag busy_ = std::make_shared<std::atomic<bool>>(false);
+  /// When the time spent reading it will have been made up for.
+  std::shared_ptr<Clock::time_point> rested_at_ = std::make_shared<Clock::time_point>();
 };
 
 }  // namespace rbpf::targets

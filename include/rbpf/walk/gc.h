@@ -15,14 +15,16 @@ struct walk_gc {
   uint64_t major_cycles;
   uint64_t compactions;
   uint64_t adds_up;  // the layout is right about the counters, which no check can show until there has been a cycle
+  uint64_t is_readable;
 };
 
 WALK_INLINE struct walk_gc walk_read_gc(const struct walk_view* view, uint64_t objspace) {
   const struct walk_layout* layout = &view->layout;
   uint64_t counters[16] = {0};
   const uint64_t minor_count = layout->gc_major_count - 8;
-  walk_read(view, counters, 64, objspace + minor_count);
-  struct walk_gc gc = {walk_word(view, objspace + layout->gc_flags), 0, counters[1], counters[2], 0};
+  const int is_readable = !walk_read(view, counters, 64, objspace + minor_count);
+  struct walk_gc gc = {
+      walk_word(view, objspace + layout->gc_flags), 0, counters[1], counters[2], 0, (uint64_t)is_readable};
   gc.cycles = walk_member(counters, layout->gc_count - minor_count);
   gc.adds_up = gc.cycles - gc.major_cycles - counters[0] <= 1;
   if (!layout->has_compaction) {

@@ -15,6 +15,7 @@
   X(iseq_body) X(body_type) X(body_size) X(body_bytecode) X(body_path) X(body_label) X(body_first_line) \
   X(body_parent) X(body_outermost) \
   X(entry_definition) X(entry_owner) X(definition_iseq) X(definition_id) X(definition_serial) \
+  X(definition_shared_mask) X(singleton_flag) X(class_mark) X(class_mark_hops) X(class_attached) \
   X(class_extension) X(extension_serial) X(string_length_in_flags) X(array_length_mask) X(old_flags) X(has_compaction)
 // clang-format on
 

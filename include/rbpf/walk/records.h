@@ -16,7 +16,7 @@ enum walk_record_type {
 
 enum walk_activity {
   WALK_IN_RUBY,
-  WALK_NOT_ATTACHED,  // no VM is known in this process
+  WALK_NOT_ATTACHED,  // no VM is known in this process, or this thread's cannot be read
   WALK_NEW_CODE,      // likewise, but it has mapped code since the last sample
   WALK_OUTSIDE_RUBY,
   WALK_EXITING,

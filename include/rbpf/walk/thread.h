@@ -51,7 +51,10 @@ WALK_STEP walk_list_fiber(uint64_t handle, uint64_t ec) {
   struct walker* w = walker_of(handle);
   if (!w) return -1;
   const struct walk_layout* layout = &w->view.layout;
-  if (walk_read(&w->view, w->copy, sizeof w->copy, ec)) return -1;
+  if (walk_read(&w->view, w->copy, sizeof w->copy, ec)) {
+    w->sample.activity = WALK_NOT_ATTACHED;
+    return -1;
+  }
   const uint64_t thread = walk_member(w->copy, layout->ec_thread);
   if (w->fiber_count ? thread != w->thread : walk_word(&w->view, thread + layout->thread_vm) != w->vm.vm) return -1;
   w->thread = thread;
@@ -89,6 +92,8 @@ WALK_STEP walk_note_gc(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   w->gc = walk_read_gc(&w->view, w->vm.objspace);
+  // A page that is swapped out reads as zeros, which must not pass for an epoch that lasts.
+  if (!w->gc.is_readable) w->gc.cycles = w->gc.major_cycles = w->sample.time_ns >> 8;
   const enum walk_gc_phase phase = walk_phase(&w->gc);
   w->sample.gc_epoch = walk_epoch(&w->gc, phase);
   w->stamp = walk_mix(w->sample.process, w->sample.gc_epoch);

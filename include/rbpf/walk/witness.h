@@ -15,6 +15,7 @@ struct walk_witness {
 
 WALK_INLINE uint64_t walk_mix_text(const struct walk_view* view, uint64_t hash, uint64_t string) {
   const struct walk_span text = walk_span_of(view, string, RUBY_STRING);
+  if (!text.address) return hash;
   hash = walk_mix(hash, text.length);
   // A C literal cannot change, and its page may be absent, where only user space could read it.
   if (text.flags & RUBY_STRING_ON_HEAP && text.flags & RUBY_STRING_STATIC) return walk_mix(hash, text.address);
@@ -24,6 +25,21 @@ WALK_INLINE uint64_t walk_mix_text(const struct walk_view* view, uint64_t hash, 
   WALK_KEEP_LOOP
   for (unsigned i = 0; i < sizeof tail / sizeof *tail; i++) hash = walk_mix(hash, tail[i]);
   return hash;
+}
+
+// What tells a class from an earlier one at its address: its serial where Ruby has those (0 hops), and otherwise its
+// name, which is a member (1) or its first variable (2).
+WALK_INLINE uint64_t walk_mix_class(const struct walk_view* view, uint64_t hash, uint64_t owner) {
+  const struct walk_layout* layout = &view->layout;
+  const uint64_t type_mask = RUBY_TYPE_MASK | layout->singleton_flag;
+  if (layout->class_attached &&
+      (walk_word(view, owner) & type_mask) == (RUBY_CLASS | (uint64_t)layout->singleton_flag)) {
+    owner = walk_word(view, owner + layout->class_attached);
+    if ((walk_word(view, owner) & RUBY_TYPE_MASK) - RUBY_CLASS > 1) return hash;
+  }
+  uint64_t mark = walk_word(view, owner + layout->class_mark);
+  if (layout->class_mark_hops == 2) mark = walk_word(view, mark);
+  return layout->class_mark_hops ? walk_mix_text(view, hash, mark) : walk_mix(hash, mark);
 }
 
 // `copy` is room for 16 words, which the BPF stack cannot spare.
@@ -47,6 +63,8 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
       const uint64_t extension = walk_word(view, owner + layout->class_extension);
       witness.hash = walk_mix(witness.hash, walk_word(view, extension + layout->extension_serial));
     }
+    // A copied method keeps its definition, which then outlives the class.
+    if (copy[0] & layout->definition_shared_mask) witness.hash = walk_mix_class(view, witness.hash, owner);
     // A serial is never used twice, so it vouches for the method's own code too.
     if (layout->definition_serial && (copy[0] & RUBY_DEFINITION_TYPE_MASK) == RUBY_DEFINITION_ISEQ) {
       own_code = walk_member(copy, layout->definition_iseq);
