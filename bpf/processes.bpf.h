@@ -53,7 +53,7 @@ WALK_INLINE int follow(struct task_struct* task, struct process* process, enum w
 // Follows a process whose fork was not followed. `task` is its main thread.
 WALK_INLINE int adopt(struct task_struct* task, int is_urgent) {
   const struct process* parent = follow_children ? process_of(BPF_CORE_READ(task, real_parent)) : 0;
-  struct process process = {.id = random_id(), .parent_id = parent ? parent->id : 0, .cycles_at_fork = ~0ULL};
+  struct process process = {.id = random_id(), .parent_id = parent ? parent->id : 0};
   return follow(task, &process, WALK_PROCESS_FOUND, is_urgent);
 }
 
@@ -123,14 +123,6 @@ int attach_vm(void* context) {
   return 0;
 }
 
-// The count of collections by which a child's inherited objects can be told, unless marking is under way.
-WALK_INLINE uint64_t cycles_now(const struct walk_vm* vm) {
-  const struct walk_layout* layout = bpf_map_lookup_elem(&layouts, &vm->layout_index);
-  if (!layout) return ~0ULL;
-  const uint64_t mode = walk_word(0, vm->objspace + layout->gc_flags) & RUBY_GC_MODE_MASK;
-  return mode == RUBY_GC_MARKING ? ~0ULL : walk_word(0, vm->objspace + layout->gc_count);
-}
-
 SEC("raw_tp/sched_process_fork")
 int on_fork(struct bpf_raw_tracepoint_args* context) {
   struct task_struct* child = (struct task_struct*)context->args[1];
@@ -145,11 +137,10 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
   // clone3 can start a child in another cgroup.
   if (discovers && !is_in_scope(child)) return 0;
 
-  struct process process = {.id = random_id(), .parent_id = parent->id, .cycles_at_fork = ~0ULL};
+  struct process process = {.id = random_id(), .parent_id = parent->id};
   if (parent->attached_id == parent->id) {
     process.attached_id = process.id;
     process.vm = parent->vm;
-    process.cycles_at_fork = cycles_now(&process.vm);
   }
   follow(child, &process, WALK_PROCESS_FORKED, 0);
   return 0;
@@ -164,13 +155,12 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
     return 0;
   }
   if (discovers && !process && is_in_scope(task)) {
-    struct process newcomer = {.id = random_id(), .cycles_at_fork = ~0ULL};
+    struct process newcomer = {.id = random_id()};
     follow(task, &newcomer, WALK_PROCESS_EXECED, 1);
   }
   if (!process) return 0;
   const uint64_t before = process->id;
   process->id = random_id();
-  process->cycles_at_fork = ~0ULL;
   process->code_pages = process->first_sample_ns = 0;
   announce(WALK_PROCESS_EXECED, BPF_CORE_READ(task, tgid), process, before, 1);
   return 0;

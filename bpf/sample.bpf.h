@@ -50,8 +50,6 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
   if (!layout || process->has_exited) return;
   w->view.layout = *layout;
   w->vm = process->vm;
-  w->parent = process->parent_id;
-  w->cycles_at_fork = process->cycles_at_fork;
   w->max_depth = max_depth;
   const struct walk_history* history = walk_history_of(w);
   for (unsigned i = 0; i < 128; i += 4) walk_prefetch(&history->frames[i]);

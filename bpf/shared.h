@@ -11,7 +11,6 @@ struct process {
   uint64_t id;
   uint64_t attached_id;  // equals `id` when `vm` describes this program and not one before an exec
   uint64_t parent_id;
-  uint64_t cycles_at_fork;
   uint64_t start_time;
   uint64_t code_pages;  // when user space was last asked to look for a Ruby
   uint64_t first_sample_ns;

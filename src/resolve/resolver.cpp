@@ -74,7 +74,7 @@ std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, 
 
   const ruby::Method* method = methods_.find(witness);
   if (!method) {
-    std::optional<ruby::Method> fresh = read(frame, sample, target);
+    std::optional<ruby::Method> fresh = target.recognize({frame, target.id(), sample.gc_epoch}, style_);
     if (!fresh) return std::nullopt;
     ++methods_read_;
     bequeath(frame, *fresh, target);
@@ -105,17 +105,8 @@ void Resolver::bequeath(walk_frame frame, const ruby::Method& method, const targ
   if (!parent || !parent->vm || !target.vm || parent->vm->walk.vm != target.vm->walk.vm) return;
   frame.witness = walk_sign_over(frame.witness, target.id(), parent->id());
   if (methods_.find(frame.witness)) return;
-  const auto in_parent = parent->recognize({frame, {parent->id(), parent->id()}, std::nullopt, true}, style_);
+  const auto in_parent = parent->recognize({frame, parent->id(), std::nullopt}, style_);
   if (in_parent == method) methods_.add(frame.witness, method);
-}
-
-std::optional<ruby::Method> Resolver::read(const walk_frame& frame, const walk_sample& sample,
-                                           targets::Target& target) {
-  const uint64_t parent_id = target.parent;
-  std::optional<ruby::Method> method = target.recognize({frame, {target.id(), parent_id}, sample.gc_epoch}, style_);
-  // What a fork inherited can be read from its parent, even after it has exited.
-  targets::Target* parent = method || !target.is_fork() ? nullptr : registry_.find(parent_id);
-  return parent ? parent->recognize({frame, {parent_id, parent_id}, std::nullopt}, style_) : method;
 }
 
 }  // namespace rbpf::resolve

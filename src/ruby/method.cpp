@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <array>
 
 #include "rbpf/walk/gc.h"
 #include "rbpf/walk/witness.h"
@@ -92,8 +92,7 @@ Reading read_if_witnessed(const Vm& vm, const os::Memory& memory, const Sighting
   const walk_frame& frame = sighting.frame;
   std::array<uint64_t, 16> copy{};
   const uint64_t hash = walk_witness_of(&heap.view(), frame.iseq, frame.entry, copy.data()).hash;
-  if (std::ranges::none_of(sighting.signers, [&](uint64_t id) { return walk_sign(hash, id) == frame.witness; }))
-    return {};
+  if (walk_sign(hash, sighting.process) != frame.witness) return {};
   std::optional<Method> method = describe(heap, frame.iseq, frame.entry, style);
   return {std::move(method), heap.saw_young()};
 }
@@ -122,7 +121,7 @@ std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameSt
 }
 
 std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Sighting& sighting, NameStyle style) {
-  if (sighting.is_known) return read_if_witnessed(vm, memory, sighting, style).method;
+  if (!sighting.gc_epoch) return read_if_witnessed(vm, memory, sighting, style).method;
   const Heap live(vm, memory);
   const walk_gc gc_before = walk_read_gc(&live.view(), vm.walk.objspace);
   uint64_t epoch_before = walk_epoch(&gc_before, walk_phase(&gc_before));
@@ -139,7 +138,7 @@ std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Si
     // The witness says that the frame's own objects are there. While a sweep is under way they may be garbage that
     // it has yet to reach, whose class or path it has already reused, but then for an object that is young.
     const bool is_sweeping = (gc.flags & RUBY_GC_MODE_MASK) == RUBY_GC_SWEEPING;
-    const bool may_have_moved = gc.compactions != sighting.gc_epoch.value_or(0) >> WALK_EPOCH_COMPACTIONS_SHIFT;
+    const bool may_have_moved = gc.compactions != *sighting.gc_epoch >> WALK_EPOCH_COMPACTIONS_SHIFT;
     if (is_sweeping && (reading.saw_young || may_have_moved)) return std::nullopt;
     return std::move(reading.method);
   }

@@ -119,6 +119,16 @@ class ProcessesTest < RecordingTest
     assert_operator recording.profile.unresolved_percent, :<, 1
   end
 
+  def test_siblings_that_name_one_class_differently
+    profile = record("--", SYSTEM_RUBY, *code(<<~RUBY)).profile
+      twin = Class.new { def run; spin 0.02; end }
+      4.times { GC.start }
+      sleep 0.1
+      %w[Elder Junior].each { |name| Process.wait(fork { Object.const_set(name, twin).new.run; exit! }) }
+    RUBY
+    assert_equal [1, 1], %w[Elder#run Junior#run].map { pids_in(profile, _1).size }
+  end
+
   def test_memory_and_descriptors_are_flat_over_ten_thousand_forks
     target = start_ready(SYSTEM_RUBY, *code(<<~'RUBY'))
       puts; $stdout.flush

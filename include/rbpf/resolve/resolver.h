@@ -47,7 +47,6 @@ class Resolver {
   std::optional<KnownFrame> frame_of(const walk_frame& frame, const walk_sample& sample, targets::Target& target);
   uint64_t shared_witness(uint64_t witness, const targets::Target& target);
   void bequeath(walk_frame frame, const ruby::Method& method, const targets::Target& target);
-  std::optional<ruby::Method> read(const walk_frame& frame, const walk_sample& sample, targets::Target& target);
 
   targets::Registry& registry_;
   ruby::NameStyle style_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 
@@ -28,9 +27,9 @@ std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameSt
 /// When and where a frame was seen.
 struct Sighting {
   walk_frame frame;
-  std::array<uint64_t, 2> signers;   ///< the ids of the processes that may have made its objects
-  std::optional<uint64_t> gc_epoch;  ///< empty if it was seen in another process, such as a fork of this one
-  bool is_known = false;  ///< the reading is only compared with a proven one, so a collection cannot mislead it
+  uint64_t process;
+  /// Empty if the reading is only to be compared with a proven one, so that a collection cannot mislead it.
+  std::optional<uint64_t> gc_epoch;
 };
 
 /// The same, but only if they are provably what the frame was running when it was seen.

@@ -61,9 +61,7 @@ WALK_STEP walk_take_witness(uint64_t handle, uint64_t iseq) {
   if (!w) return 0;
   const struct walk_witness witness = walk_witness_of(&w->view, iseq, w->entry, w->copy);
   if (!witness.hash) return 0;
-  // Nothing ages without a collection, so what is old in a child that has had none came from its parent.
-  const int inherited = witness.is_old && w->gc.cycles == w->cycles_at_fork;
-  w->witness = walk_sign(witness.hash, inherited ? w->parent : w->sample.process);
+  w->witness = walk_sign(witness.hash, w->sample.process);
   // While a major collection marks, even an old object may be about to die.
   w->witness_is_old = witness.is_old && walk_phase(&w->gc) == WALK_SETTLED;
   return witness.is_old ? WALK_OLD_NEWS : WALK_YOUNG_NEWS;

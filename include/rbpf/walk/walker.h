@@ -47,8 +47,6 @@ struct walker {
   // Set before the walk.
   struct walk_view view;
   struct walk_vm vm;
-  uint64_t parent;          // the process that this one forked from
-  uint64_t cycles_at_fork;  // ~0 if its objects cannot be told from the parent's
   uint64_t max_depth;
 
   // Results beside the record.

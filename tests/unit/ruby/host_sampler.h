@@ -19,7 +19,6 @@ struct HostSampler : walker {
     view = {ruby.at(), static_cast<const os::Memory*>(&ruby)};
     vm = ruby.vm.walk;
     sample.process = 0x1234'5678'9abc'def1;
-    cycles_at_fork = ~uint64_t{0};
     max_depth = depth_limit;
     frames_sent = 0;
     walk_begin(this, WALK_OUTSIDE_RUBY);
@@ -31,7 +30,7 @@ struct HostSampler : walker {
   std::vector<std::string> names() const {
     std::vector<std::string> result;
     for (const walk_frame& frame : stack) {
-      const auto method = recognize(ruby.vm, ruby, {frame, {sample.process, 0}, sample.gc_epoch}, NameStyle::backtrace);
+      const auto method = recognize(ruby.vm, ruby, {frame, sample.process, sample.gc_epoch}, NameStyle::backtrace);
       result.push_back(frame.witness == WALK_TRUNCATED ? "(truncated)"
                        : method ? method->name + ':' + std::to_string(method->lines.line_at(frame.pc))
                                 : "(unresolved)");
