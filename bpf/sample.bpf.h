@@ -50,6 +50,9 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
   if (!layout || process->has_exited) return;
   w->view.layout = *layout;
   w->vm = process->vm;
+#define COPY(name) w->view.layout.name = w->vm.name;
+  WALK_BUILD_FIELDS(COPY)
+#undef COPY
   w->max_depth = max_depth;
   const struct walk_history* history = walk_history_of(w);
   for (unsigned i = 0; i < 128; i += 4) walk_prefetch(&history->frames[i]);

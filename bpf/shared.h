@@ -4,7 +4,7 @@
 
 #include "rbpf/walk/layout.h"
 
-enum { MAX_PROCESSES = 8192, MAX_CGROUPS = 16, MAX_LAYOUTS = 256, WITNESS_BUCKETS = 1 << 13 };
+enum { MAX_PROCESSES = 8192, MAX_CGROUPS = 16, MAX_LAYOUTS = 32, WITNESS_BUCKETS = 1 << 13 };
 
 // A process that is being followed. Only the kernel writes these, so that fork and exec cannot race with an update.
 struct process {

@@ -1,1 +1,1 @@
-rbpf_module(os rbpf_base lib::elf)
+rbpf_module(os rbpf_base)

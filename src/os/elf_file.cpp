@@ -1,71 +1,59 @@
 #include "rbpf/os/elf_file.h"
 
-#include <libelf.h>
-
 #include <algorithm>
+#include <cstring>
 
 namespace rbpf::os {
 namespace {
 
-constexpr size_t max_table_size = 32 << 20;
-
+/// Empty unless all of it can be read. Not mapped, since the file's owner could truncate it meanwhile.
 template <typename Row>
-std::span<const Row> rows_of(Elf_Scn* section, uint32_t type) {
-  const Elf64_Shdr* header = elf64_getshdr(section);
-  if (!header || header->sh_type != type || header->sh_size > max_table_size) return {};
-  const Elf_Data* data = elf_getdata(section, nullptr);
-  if (!data || !data->d_buf) return {};
-  return {static_cast<const Row*>(data->d_buf), data->d_size / sizeof(Row)};
+std::vector<Row> read_rows(const Fd& file, uint64_t offset, uint64_t size) {
+  constexpr uint64_t max_size = 32 << 20;
+  std::vector<Row> rows(size <= max_size ? size / sizeof(Row) : 0);
+  const size_t wanted = rows.size() * sizeof(Row);
+  if (pread(file.get(), rows.data(), wanted, static_cast<off_t>(offset)) != static_cast<ssize_t>(wanted)) return {};
+  return rows;
 }
 
-// With the escapes for larger counts, libelf would allocate whatever a sparse file claims.
-bool has_modest_tables(const Fd& file) {
-  Elf64_Ehdr header{};
-  return pread(file.get(), &header, sizeof header, 0) == sizeof header && header.e_ident[EI_CLASS] == ELFCLASS64 &&
-         header.e_shnum > 0 && header.e_shnum < 4096 && header.e_phnum < 256;
+template <typename Row>
+std::vector<Row> read_rows(const Fd& file, const Elf64_Shdr& section) {
+  return read_rows<Row>(file, section.sh_offset, section.sh_size);
 }
 
 }  // namespace
 
+// Not libelf, which allocates for as many sections as a sparse file claims, by a header that it reads for itself.
 std::optional<ElfFile> ElfFile::open(Fd file) {
-  static const bool is_ready = elf_version(EV_CURRENT) != EV_NONE;
-  if (!is_ready || !has_modest_tables(file)) return std::nullopt;
+  const auto headers = read_rows<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr));
+  if (headers.empty() || std::memcmp(headers[0].e_ident, ELFMAG "\2\1", SELFMAG + 2) != 0) return std::nullopt;
+  const Elf64_Ehdr& header = headers[0];
   ElfFile result;
-  // Read, not mapped: its owner could truncate it under us.
-  result.elf_.reset(elf_begin(file.get(), ELF_C_READ, nullptr), elf_end);
-  result.file_ = std::move(file);
-  const Elf64_Ehdr* header = elf64_getehdr(result.elf_.get());
-  const Elf64_Phdr* segments = elf64_getphdr(result.elf_.get());
-  size_t count = 0;
-  if (!header || !segments || elf_getphdrnum(result.elf_.get(), &count) != 0) return std::nullopt;
-  result.machine_ = header->e_machine;
-  for (const Elf64_Phdr& segment : std::span(segments, count)) {
+  result.machine_ = header.e_machine;
+  const uint64_t segment_count = std::min<uint64_t>(header.e_phnum, 256);
+  for (const auto& segment : read_rows<Elf64_Phdr>(file, header.e_phoff, segment_count * sizeof(Elf64_Phdr))) {
     result.segments_.push_back({segment.p_vaddr, segment.p_offset, segment.p_filesz, segment.p_type, segment.p_flags});
   }
-  result.read_dynamic_tables();
-  return result;
-}
-
-void ElfFile::read_dynamic_tables() {
-  // No more tables are read than a real file has, however many sections claim to be one.
-  int symbol_tables = 0;
-  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section));) {
-    const Elf64_Shdr* header = elf64_getshdr(section);
-    if (!header || !(header->sh_flags & SHF_ALLOC)) continue;
-    if (header->sh_type == SHT_DYNSYM && symbol_tables++ == 0) {
-      symbols_ = rows_of<Elf64_Sym>(section, SHT_DYNSYM);
-      const auto names = rows_of<char>(elf_getscn(elf_.get(), header->sh_link), SHT_STRTAB);
-      names_ = {names.data(), names.size()};
-    } else if (header->sh_type == SHT_RELA && relocation_sections_.size() < 2) {
-      relocation_sections_.push_back(elf_ndxscn(section));
+  const auto sections = read_rows<Elf64_Shdr>(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  const auto symbols = std::ranges::find(sections, Elf64_Word{SHT_DYNSYM}, &Elf64_Shdr::sh_type);
+  if (symbols == sections.end() || symbols->sh_link >= sections.size()) return std::nullopt;
+  result.symbols_ = read_rows<Elf64_Sym>(file, *symbols);
+  const auto names = read_rows<char>(file, sections[symbols->sh_link]);
+  result.names_.assign(names.begin(), names.end());
+  // A real file has one table for its data and one for its calls.
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_type == SHT_RELA && section.sh_flags & SHF_ALLOC && result.relocation_tables_.size() < 2) {
+      result.relocation_tables_.push_back(section);
     }
   }
+  result.file_ = std::move(file);
+  return result;
 }
 
 std::optional<uint64_t> ElfFile::exported(std::string_view name) const {
   for (const Elf64_Sym& symbol : symbols_) {
     if (symbol.st_shndx == SHN_UNDEF || symbol.st_name >= names_.size()) continue;
-    const std::string_view text = names_.substr(symbol.st_name, name.size() + 1);
+    const std::string_view text = std::string_view(names_).substr(symbol.st_name, name.size() + 1);
     if (text.size() > name.size() && text.back() == '\0' && text.starts_with(name)) return symbol.st_value;
   }
   return std::nullopt;
@@ -76,8 +64,11 @@ bool ElfFile::links_name_starting(std::string_view prefix) const {
 }
 
 std::optional<ElfFile::Relocation> ElfFile::relocation_at(uint64_t address) const {
-  for (const size_t index : relocation_sections_) {
-    const auto table = rows_of<Elf64_Rela>(elf_getscn(elf_.get(), index), SHT_RELA);
+  if (!relocations_) {
+    relocations_.emplace();
+    for (const Elf64_Shdr& table : relocation_tables_) relocations_->push_back(read_rows<Elf64_Rela>(file_, table));
+  }
+  for (const std::vector<Elf64_Rela>& table : *relocations_) {
     const auto found = std::ranges::find(table, address, &Elf64_Rela::r_offset);
     if (found == table.end()) continue;
     const size_t symbol = ELF64_R_SYM(found->r_info);

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "rbpf/base/error.h"
 #include "rbpf/base/fd.h"
@@ -132,14 +133,17 @@ uint32_t Probe::index_of(const walk_layout& layout) {
       std::ranges::find_if(layouts_, [&](auto& other) { return !memcmp(&other, &layout, sizeof layout); });
   const uint32_t index = known - layouts_.begin();
   if (known != layouts_.end()) return index;
-  if (bpf_map_update_elem(bpf_map__fd(skeleton_->maps.layouts), &index, &layout, BPF_ANY)) {
-    throw Error(fmt::format("more than {} different builds of Ruby were seen", index), "restart rbpf");
+  if (const int code = bpf_map_update_elem(bpf_map__fd(skeleton_->maps.layouts), &index, &layout, BPF_ANY)) {
+    throw kernel_error("cannot give the kernel a layout", -code);
   }
   layouts_.push_back(layout);
   return index;
 }
 
-void Probe::attach(const walk_process_event& process, const walk_layout& layout, walk_vm vm) {
+void Probe::attach(const walk_process_event& process, walk_layout layout, walk_vm vm) {
+#define MOVE(name) vm.name = std::exchange(layout.name, 0);
+  WALK_BUILD_FIELDS(MOVE)
+#undef MOVE
   vm.layout_index = index_of(layout);
   skeleton_->bss->attach_request = {process.process, process.kernel_pid, vm};
   bpf_test_run_opts options{.sz = sizeof options};

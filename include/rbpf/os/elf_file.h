@@ -3,7 +3,6 @@
 #include <elf.h>
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,8 +10,6 @@
 #include <vector>
 
 #include "rbpf/base/fd.h"
-
-struct Elf;
 
 namespace rbpf::os {
 
@@ -32,7 +29,7 @@ class ElfFile {
     uint64_t value;  ///< its symbol's value plus its addend
   };
 
-  /// Empty if it is no such file, or is beyond what any real one needs.
+  /// Empty unless it is little-endian and has dynamic symbols. A table past what any real file needs is left out.
   static std::optional<ElfFile> open(Fd file);
 
   uint16_t machine() const { return machine_; }
@@ -53,16 +50,14 @@ class ElfFile {
 
  private:
   ElfFile() = default;
-  void read_dynamic_tables();
 
   Fd file_;
-  std::shared_ptr<Elf> elf_;
   uint16_t machine_ = 0;
   std::vector<Segment> segments_;
-  // The first two point into what libelf has read.
-  std::span<const Elf64_Sym> symbols_;
-  std::string_view names_;
-  std::vector<size_t> relocation_sections_;
+  std::vector<Elf64_Sym> symbols_;
+  std::string names_;
+  std::vector<Elf64_Shdr> relocation_tables_;
+  mutable std::optional<std::vector<std::vector<Elf64_Rela>>> relocations_;  ///< read when first needed
 };
 
 }  // namespace rbpf::os

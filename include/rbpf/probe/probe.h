@@ -58,7 +58,7 @@ class Probe {
   std::vector<walk_process_event> followed() const;
 
   /// Lets the kernel walk a process's stacks, and those of its later forks.
-  void attach(const walk_process_event& process, const walk_layout& layout, walk_vm vm);
+  void attach(const walk_process_event& process, walk_layout layout, walk_vm vm);
 
   /// Samples every CPU at this period, in place of any earlier one.
   void start_timers(Duration period);

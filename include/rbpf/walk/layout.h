@@ -17,20 +17,18 @@
   X(entry_definition) X(entry_owner) X(definition_iseq) X(definition_id) X(definition_serial) \
   X(definition_shared_mask) X(singleton_flag) X(class_mark) X(class_mark_hops) X(class_attached) \
   X(class_extension) X(extension_serial) X(string_length_in_flags) X(array_length_mask) X(old_flags) X(has_compaction)
+
+// These drift between builds and patch releases, so they come from the binary. The count of compactions follows that
+// of major collections.
+#define WALK_BUILD_FIELDS(X) \
+  X(thread_status) X(thread_name) X(fiber_prev) X(vm_lock_owner) X(gc_flags) X(gc_count) X(gc_major_count)
 // clang-format on
 
-struct walk_layout {
 #define WALK_DECLARE(name) uint16_t name;
+
+struct walk_layout {
   WALK_LAYOUT_FIELDS(WALK_DECLARE)
-#undef WALK_DECLARE
-  // These drift between builds and patch releases, so they come from the binary.
-  uint16_t thread_status;
-  uint16_t thread_name;
-  uint16_t fiber_prev;
-  uint16_t vm_lock_owner;
-  uint16_t gc_flags;
-  uint16_t gc_count;
-  uint16_t gc_major_count;  // followed by the count of compactions
+  WALK_BUILD_FIELDS(WALK_DECLARE)
 };
 
 enum walk_ec_place {
@@ -48,5 +46,7 @@ struct walk_vm {
   int32_t dtv_pointer;  // from the thread pointer
   uint32_t dtv_slot;
   uint32_t ec_place;
+  // The kernel has one layout for each version, so that no number of builds can fill its table.
   uint32_t layout_index;
+  WALK_BUILD_FIELDS(WALK_DECLARE)
 };
