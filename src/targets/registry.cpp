@@ -97,7 +97,7 @@ void Registry::resynchronize() {
 }
 
 void Registry::schedule(const Target& target, Duration delay) {
-  appointments_.insert_or_assign(target.id(), Appointment{Clock::now() + delay, delay});
+  appointments_[target.id()].time = Clock::now() + delay;
 }
 
 void Registry::note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm) {
@@ -136,15 +136,16 @@ void Registry::refuse(Target& target, const Error& error) {
 }
 
 void Registry::examine(Target& target) {
-  const auto appointment = appointments_.find(target.id());
-  const Duration waited = appointment == appointments_.end() ? 0ms : appointment->second.delay;
   const auto is_settled = [&] { return target.vm || target.has_exited || target.kind == Target::Kind::refused; };
   const std::optional<Error> error = is_settled() || !target.may_be_read() ? std::nullopt : look(target);
-  appointments_.erase(target.id());
+  const auto made = appointments_.extract(target.id());
   if (is_settled()) return;
+  Appointment next = made ? made.mapped() : Appointment{};
+  const Clock::time_point now = Clock::now();
+  next.failing_since = error ? std::optional(next.failing_since.value_or(now)) : std::nullopt;
 
   // A process in the middle of its boot, its exec or its exit can fail a check that it would pass a moment later.
-  if (error && waited > 50ms && admits(target)) return refuse(target, *error);
+  if (error && now - *next.failing_since > 50ms && admits(target)) return refuse(target, *error);
   // The dynamic linker takes a moment to map libruby. If one comes later than that, a sample tells of it.
   const bool may_be_linking =
       scope_ ? target.announcement.type == WALK_PROCESS_EXECED && age_of(target) < 2s : age_of(target) < 20ms;
@@ -152,7 +153,8 @@ void Registry::examine(Target& target) {
     target.kind = Target::Kind::other;
     if (target.identity->is_final()) probe_.dismiss(target.announcement);
   } else if (error || may_be_linking || !target.may_be_read() || target.is_ruby()) {
-    schedule(target, std::min<Duration>(waited * 3 / 2 + 1ms, 1s));
+    next.time = now + std::clamp<Duration>((now - next.first_made) / (scope_ ? 2 : 8), 1ms, 1s);
+    appointments_[target.id()] = next;
   } else if (scope_) {
     probe_.dismiss(target.announcement);
   }

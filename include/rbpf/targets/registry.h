@@ -49,10 +49,11 @@ class Registry {
   std::function<void(const Target&)> on_refusal;
 
  private:
-  /// When to look at a process again. The delay grows from one to the next.
+  /// When to look at a process again. The delay grows with the time that it has been waited for.
   struct Appointment {
     Clock::time_point time;
-    Duration delay;
+    Clock::time_point first_made = Clock::now();
+    std::optional<Clock::time_point> failing_since;
   };
 
   void add(const walk_process_event& event);
