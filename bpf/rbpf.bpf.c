@@ -1,12 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The BPF object: the process tracepoints, and one program per trigger of a sample.
+// The BPF object: the process tracepoints, and one file per trigger of a sample. A program whose section begins with
+// "?" is loaded only for the mode that needs it.
 #include "processes.bpf.h"
-#include "sample.bpf.h"
+#include "timer.bpf.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
-
-SEC("perf_event")
-int on_timer(struct bpf_perf_event_data* context) {
-  take_sample(bpf_get_smp_processor_id(), context->sample_period);
-  return 0;
-}

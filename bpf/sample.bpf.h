@@ -18,12 +18,12 @@ WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_
 
 // A wake-up costs more than several samples, so user space mostly drains on its own timer. It is woken for what it
 // must read before the target changes or exits, and when the ring has begun to fill.
-WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size) {
+WALK_PLATFORM long walk_emit(struct walker* w, void* records, uint64_t size) {
   const uint64_t used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
   // The last eighth is kept for process events.
   if (used + size > ring_size / 8 * 7) return -1;
   const int is_filling = (used + size + BPF_RINGBUF_HDR_SZ) / (ring_size / 4) != used / (ring_size / 4);
-  return bpf_ringbuf_output(&ring, &w->sample, size,
+  return bpf_ringbuf_output(&ring, records, size,
                             w->news & WALK_YOUNG_NEWS || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
@@ -61,34 +61,36 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
 
 // Old code can wait, but not past the process's exit, which comes unannounced. So it waits for at most a 128th of the
 // time that the process has been sampled, which bounds the share of samples that an exit can leave without a name.
-WALK_INLINE void weigh_news(struct walker* w, struct process* process) {
+WALK_INLINE void weigh_news(struct walker* w, struct process* process, uint64_t next_sample_ns) {
   if (!process->first_sample_ns) process->first_sample_ns = w->sample.time_ns;
   if (w->news && !process->news_ns) process->news_ns = w->sample.time_ns;
   if (!process->news_ns) return;
   const uint64_t patience = (w->sample.time_ns - process->first_sample_ns) / 128;
-  if (w->sample.time_ns + w->sample.weight - process->news_ns > patience) w->news |= WALK_YOUNG_NEWS;
+  if (next_sample_ns - process->news_ns > patience) w->news |= WALK_YOUNG_NEWS;
   if (w->news & WALK_YOUNG_NEWS) process->news_ns = 0;
 }
 
-// `handle` picks a walker that nothing else can be using now.
-WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
-  const uint64_t ids = bpf_get_current_pid_tgid();
-  const uint32_t kernel_pid = ids >> 32;
-  struct process* process = bpf_map_lookup_elem(&processes, &kernel_pid);
-  if (!process && discovers) meet_stranger();
-  if (!process) return;
-  struct walker* w = walker_of(handle);
-  if (!w) return;
+// Null unless the current thread's process is followed.
+WALK_INLINE struct process* current_process(void) {
+  const uint32_t kernel_pid = bpf_get_current_pid_tgid() >> 32;
+  return bpf_map_lookup_elem(&processes, &kernel_pid);
+}
 
+WALK_INLINE int is_attached(const struct process* process) { return process->attached_id == process->id; }
+
+// Walks the current thread, with a walker that nothing else can be using now. The caller then says what the sample
+// stands for, may add notes, and must call send_sample.
+WALK_INLINE void fill_sample(uint32_t handle, struct walker* w, struct process* process, enum walk_trigger trigger) {
   for (unsigned i = 0; i < offsetof(struct walker, fibers[1]); i += 64) walk_prefetch((const char*)w + i);
   for (unsigned i = 0; i < 512; i += 64) walk_prefetch((const char*)&w->sample + i);
+  const uint64_t ids = bpf_get_current_pid_tgid();
   struct task_struct* task = (struct task_struct*)bpf_get_current_task();
+  w->sample.trigger = trigger;
   w->sample.time_ns = bpf_ktime_get_ns();
-  w->sample.weight = weight;
   w->sample.process = process->id;
-  w->sample.lane = handle * WALK_LANES_PER_CPU + kernel_pid % WALK_LANES_PER_CPU;
+  w->sample.lane = handle * WALK_LANES_PER_CPU + (ids >> 32) % WALK_LANES_PER_CPU;
   w->sample.tid = pid_level ? visible_id(task) : (uint32_t)ids;
-  if (process->attached_id == process->id) {
+  if (is_attached(process)) {
     walk_current(handle, w, process, task);
   } else {
     ask_for_ruby(w, process, task);
@@ -97,21 +99,15 @@ WALK_INLINE void take_sample(uint32_t handle, uint64_t weight) {
     bpf_get_current_comm(w->sample.thread_name, 16);
     w->name_key = 0;
   }
-  weigh_news(w, process);
+}
+
+WALK_INLINE void send_sample(struct walker* w, struct process* process) {
+  // Only a timer is sure to come again.
+  weigh_news(w, process, w->sample.time_ns + (w->sample.trigger == WALK_BY_TIMER ? w->sample.weight : 1000000000));
   if (discovers && w->news & WALK_YOUNG_NEWS && !is_time_to_wake(process, w->sample.time_ns)) w->news = 0;
   walk_flush(w, WALK_SAMPLE);
-
-  // Timing a sample in sixteen is enough to see a rate that is too high.
-  const int is_timed = (w->sample.time_ns >> 4 & 15) == 0;
-  struct walk_counters* counters = w->is_lost || is_timed ? own_counters() : 0;
+  struct walk_counters* counters = w->is_lost ? own_counters() : 0;
   if (!counters) return;
-  if (w->is_lost) {
-    counters->lost_samples++;
-    counters->lost_weight += weight;
-  } else {
-    counters->timed_samples++;
-    // Capped, so that one pause of a virtual CPU does not look like a trend.
-    counters->timed_ns += walk_at_most(bpf_ktime_get_ns() - w->sample.time_ns, weight);
-    counters->timed_weight += weight;
-  }
+  counters->lost_samples += w->sample.occurrences;
+  counters->lost_weight += w->sample.weight;
 }

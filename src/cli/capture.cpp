@@ -14,11 +14,24 @@
 #include "rbpf/walk/records.h"
 
 namespace rbpf::cli {
+namespace {
+
+std::string mode_names() {
+  return absl::StrJoin(modes::all_modes(), ", ", [](std::string* out, const modes::Mode& mode) { *out += mode.name; });
+}
+
+const modes::Mode* parse_mode(const std::string& name) {
+  const auto found = std::ranges::find(modes::all_modes(), name, &modes::Mode::name);
+  if (found != modes::all_modes().end()) return &*found;
+  throw UsageError(fmt::format("there is no mode '{}'", name), "use one of " + mode_names());
+}
+
+}  // namespace
 
 std::vector<Option> CaptureArguments::options() {
   return {
       {"-r,--rate", "HZ", "Samples per second of CPU time", &rate},
-      {"-m,--mode", "MODE", "What to measure: cpu", &mode},
+      {"-m,--mode", "MODE", "What to measure: " + mode_names(), &mode},
       {"--names", "STYLE", "backtrace (as Ruby 3.4; the default) or stackprof", &names},
       {"--no-subprocesses", "", "Leave out the processes' descendants", &no_subprocesses},
       {"--max-depth", "N", "Keep only both ends of a stack deeper than this (default 2048)", &max_depth},
@@ -34,7 +47,7 @@ session::Options CaptureArguments::parse(double default_rate) const {
   if (rate && !(absl::SimpleAtod(*rate, &options.rate) && options.rate >= 1 && options.rate <= 1e6)) {
     throw UsageError(fmt::format("'{}' is not a usable rate", *rate), "give samples per second, from 1 to 10000");
   }
-  if (mode && *mode != "cpu") throw UsageError(fmt::format("there is no mode '{}'", *mode), "use cpu");
+  if (mode) options.sampling.mode = parse_mode(*mode);
   if (names && *names != "backtrace" && *names != "stackprof") {
     throw UsageError(fmt::format("there is no style of names '{}'", *names), "use backtrace or stackprof");
   }

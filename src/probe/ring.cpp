@@ -26,11 +26,10 @@ bool Ring::drain(Listener& listener) {
   }
   while (next_ < batch_.size()) {
     const void* record = &batch_[next_];
-    if (*static_cast<const uint8_t*>(record) <= WALK_SAMPLE_PART) {
-      const auto* header = static_cast<const walk_sample*>(record);
-      const std::span frames(reinterpret_cast<const walk_frame*>(header + 1), header->count);
-      listener.on_sample({*header, frames});
-      next_ += (sizeof *header + frames.size_bytes()) / 8;
+    if (*static_cast<const uint8_t*>(record) <= WALK_NOTE) {
+      const RawSample sample = walk_sample_at(record);
+      listener.on_sample(sample);
+      next_ += (sample.notes.size_bytes() + sizeof sample.header + sample.frames.size_bytes()) / 8;
     } else {
       listener.on_process(*static_cast<const walk_process_event*>(record));
       next_ += sizeof(walk_process_event) / 8;

@@ -90,6 +90,16 @@ std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, 
                          method->continues_caller};
 }
 
+std::string_view Resolver::name_of(walk_class seen, targets::Target& target) {
+  if (!seen.witness) return {};
+  if (const ruby::Method* known = methods_.find(shared_witness(seen.witness, target))) return known->name;
+  std::optional<std::string> name =
+      target.inspect([seen, id = target.id()](const ruby::Vm& vm, const os::Memory& memory) {
+        return ruby::recognize(vm, memory, seen, id);
+      });
+  return name ? methods_.add(seen.witness, {.name = std::move(*name)})->name : std::string_view();
+}
+
 // A witness means one thing throughout a process's history, and a fork's history begins with its parent's. After the
 // fork the two may make different methods with the same hash, so only what was known before it counts.
 uint64_t Resolver::shared_witness(uint64_t witness, const targets::Target& target) {

@@ -22,7 +22,7 @@ std::string backtrace_prefix(Heap& heap, uint64_t owner) {
 uint64_t real_class_of(Heap& heap, uint64_t singleton) {
   uint64_t klass = singleton;
   for (int i = 0; i < 256 && (heap.is_singleton(klass) || !heap.is_module(klass)); ++i) {
-    klass = heap.memory().get(klass + heap.layout().class_super);
+    klass = heap.memory().get(klass + heap.layout().walk.class_super);
   }
   return klass;
 }
@@ -143,6 +143,18 @@ std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Si
     return std::move(reading.method);
   }
   return std::nullopt;
+}
+
+std::optional<std::string> recognize(const Vm& vm, const os::Memory& memory, walk_class seen, uint64_t process) {
+  const os::CachedMemory snapshot(memory);
+  Heap heap(vm, snapshot);
+  if (!heap.is_module(seen.address) || walk_class_witness(&heap.view(), seen.address, process) != seen.witness)
+    return {};
+  const std::string name = stable_name(class_path(heap, seen.address));
+  // The name was read after the witness, and the class may have been freed in between.
+  const Heap live(vm, memory);
+  const bool is_still_there = walk_class_witness(&live.view(), seen.address, process) == seen.witness;
+  return is_still_there && !heap.saw_fault() ? std::optional(name) : std::nullopt;
 }
 
 }  // namespace rbpf::ruby

@@ -8,7 +8,7 @@
 
 #include "app_root.h"
 #include "rbpf/base/log.h"
-#include "rbpf/modes/cpu_source.h"
+#include "rbpf/modes/source.h"
 
 namespace rbpf::session {
 
@@ -17,12 +17,15 @@ using namespace std::chrono_literals;
 class Session::Pipeline final : public probe::Listener {
  public:
   explicit Pipeline(const Options& options)
-      : probe_({options.follow_children, options.max_depth,
-                static_cast<uint32_t>(modes::CpuSource::affordable_rate(options.rate)),
+      : sampling_(options.sampling),
+        probe_({sampling_.mode->trigger, options.follow_children, options.max_depth,
+                static_cast<uint32_t>(modes::Timer::affordable_rate(options.rate)),
                 options.scope ? std::optional<uint32_t>(options.scope->cgroups.size()) : std::nullopt}),
         registry_(probe_, options.layout),
         resolver_(registry_, options.names),
-        source_(probe_, registry_, resolver_, options.rate, options.timeline) {
+        ledger_(registry_, resolver_, options.timeline),
+        timer_(probe_, options.rate),
+        source_(sampling_.mode->make({sampling_, probe_, registry_, resolver_, ledger_, timer_})) {
     if (options.scope) registry_.discover(*options.scope);
   }
 
@@ -35,7 +38,11 @@ class Session::Pipeline final : public probe::Listener {
       }
     });
     open_profile();
-    source_.start();
+    timer_.start();
+    watchdog::run([&] {
+      source_->start();
+      greet_newcomers();
+    });
     if (expects_ruby) {
       // A process that was started a moment ago may still be a shell or a version manager's shim.
       const Clock::time_point patience = Clock::now() + 1s;
@@ -59,6 +66,7 @@ class Session::Pipeline final : public probe::Listener {
     watchdog::run([&] {
       drain_all();
       keep_house();
+      source_->settle();
     });
     profile::Profile finished = std::move(*profile_);
     profile::Metadata& metadata = finished.metadata;
@@ -72,11 +80,14 @@ class Session::Pipeline final : public probe::Listener {
     metadata.facts["ruby_version"] = absl::StrJoin(registry_.ruby_versions(), ",");
     if (const auto root = find_app_root(finished, working_directory_)) metadata.facts["app_root"] = *root;
     open_profile();
+    profile::Importer importer(finished, *profile_);
+    source_->carry_over(importer);
     return finished;
   }
 
   void stop() {
-    source_.stop();
+    timer_.stop();
+    watchdog::run([&] { source_->stop(); });
     stopped_at_ = Clock::now();
   }
 
@@ -91,18 +102,29 @@ class Session::Pipeline final : public probe::Listener {
     set("lost_process_events", counters_.lost_events);
     set("methods_read", resolver_.methods_read());
     set("wakeups", wakeups_);
-    set("rate_hz", source_.rate());
+    set("rate_hz", timer_.rate());
     return stats;
   }
 
-  void on_sample(const probe::RawSample& sample) override { source_.on_sample(sample); }
+  void on_sample(const probe::RawSample& sample) override {
+    const walk_sample& header = sample.header;
+    resolver_.update(sample);
+    if (header.type == WALK_SAMPLE_PART) return;
+    targets::Target* target = registry_.find(header.process);
+    if (!target) return ledger_.add_lost(header.occurrences, header.weight);
+    if (header.activity == WALK_NEW_CODE) registry_.examine(*target);
+    source_->on_sample(sample, *target);
+  }
+
   void on_process(const walk_process_event& event) override { registry_.on_event(event); }
 
  private:
   Outcome loop(Clock::time_point deadline, std::vector<pollfd>& events) {
     for (;;) {
       const bool is_behind = probe_.drain(*this);
-      const Clock::time_point next_look = registry_.examine_due();
+      const Clock::time_point next_examination = registry_.examine_due();
+      greet_newcomers();
+      const Clock::time_point next_look = std::min(next_examination, source_->tend());
       const Clock::time_point now = Clock::now();
       if (now >= next_housekeeping_) keep_house();
       const Clock::time_point end = is_behind ? Clock::time_point::max() : registry_.end_time();
@@ -120,6 +142,14 @@ class Session::Pipeline final : public probe::Listener {
     }
   }
 
+  void greet_newcomers() {
+    while (!registry_.newcomers().empty()) {
+      targets::Target* target = registry_.find(registry_.newcomers().back());
+      registry_.newcomers().pop_back();
+      if (target && !target->has_exited) source_->on_ruby(*target);
+    }
+  }
+
   void drain_all() {
     const Clock::time_point limit = Clock::now() + 5s;
     while (probe_.drain(*this) && Clock::now() < limit) {
@@ -128,7 +158,8 @@ class Session::Pipeline final : public probe::Listener {
 
   void keep_house() {
     const walk_counters before = std::exchange(counters_, probe_.counters());
-    source_.on_counters(counters_);
+    ledger_.add_lost(counters_.lost_samples - before.lost_samples, counters_.lost_weight - before.lost_weight);
+    timer_.review(counters_);
     if (counters_.lost_events != recovered_events_) {
       drain_all();
       registry_.resynchronize();
@@ -146,15 +177,16 @@ class Session::Pipeline final : public probe::Listener {
       }
     }
     // At a high rate, one that is too high must be noticed soon.
-    next_housekeeping_ = Clock::now() + (source_.rate() > 1000 ? 100ms : 1s);
+    next_housekeeping_ = Clock::now() + (timer_.rate() > 1000 ? 100ms : 1s);
   }
 
   void open_profile() {
-    profile_ = std::make_unique<profile::Profile>(source_.describe());
+    profile_ = std::make_unique<profile::Profile>(source_->describe());
+    profile_->metadata.facts["mode"] = sampling_.mode->name;
     profile_->metadata.start_ns = Duration(std::chrono::system_clock::now().time_since_epoch()).count();
     opened_at_ = Clock::now();
     resolver_.open(*profile_);
-    source_.open(*profile_);
+    ledger_.open(*profile_);
   }
 
   void await_ruby(pid_t pid, Clock::time_point patience) {
@@ -186,7 +218,7 @@ class Session::Pipeline final : public probe::Listener {
   }
 
   Stats window_stats() const {
-    const modes::Tally& tally = source_.tally();
+    const modes::Tally& tally = ledger_.tally();
     return {{"samples", tally.samples},
             {"lost_samples", tally.lost_samples},
             {"frames", tally.frames},
@@ -194,10 +226,13 @@ class Session::Pipeline final : public probe::Listener {
             {"truncated_stacks", tally.truncated_stacks}};
   }
 
+  const modes::Options sampling_;
   probe::Probe probe_;
   targets::Registry registry_;
   resolve::Resolver resolver_;
-  modes::CpuSource source_;
+  modes::Ledger ledger_;
+  modes::Timer timer_;
+  std::unique_ptr<modes::Source> source_;
 
   std::unique_ptr<profile::Profile> profile_;
   Clock::time_point opened_at_;

@@ -103,6 +103,7 @@ void Registry::schedule(const Target& target, Duration delay) {
 void Registry::note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm) {
   target.kind = Target::Kind::ruby;
   target.vm = std::move(vm);
+  newcomers_.push_back(target.id());
   if (!std::exchange(target.is_counted, true)) ++ruby_count_;
   if (target.identity) target.identity->ruby_version = target.vm->image->version;
   if (ruby_versions_.size() < 32) ruby_versions_.insert(target.vm->image->version);

@@ -34,21 +34,24 @@ void Target::share_limits_with(const Target& other) {
   rested_at_ = other.rested_at_;
 }
 
-std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ruby::NameStyle style) {
-  if (!vm || has_exited || !may_be_read()) return std::nullopt;
-
-  std::optional<ruby::Method> method;
+void Target::with_memory(const std::function<void(const ruby::Vm&, const os::Memory&)>& call) {
+  if (!vm || has_exited || !may_be_read()) return;
   std::shared_ptr<const os::ProcessMemory> memory = memory_;
   try {
-    read([&method, &memory, own_vm = vm, own_pid = pid(), sighting, style] {
+    read([&call, &memory, own_vm = vm, own_pid = pid()] {
       if (!memory) memory = std::make_shared<os::ProcessMemory>(own_pid);
-      method = ruby::recognize(*own_vm, *memory, sighting, style);
+      call(*own_vm, *memory);
     });
   } catch (const Error&) {
-    return std::nullopt;
+    return;
   }
   memory_ = std::move(memory);
-  return method;
+}
+
+std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ruby::NameStyle style) {
+  return inspect([sighting, style](const ruby::Vm& own_vm, const os::Memory& memory) {
+    return ruby::recognize(own_vm, memory, sighting, style);
+  });
 }
 
 void Target::note_exit() {

@@ -17,7 +17,11 @@ struct rbpf_bpf;
 
 namespace rbpf::probe {
 
+/// What takes samples: the timers, both they and the scheduler, or only some event.
+enum class Trigger { timer, scheduler };
+
 struct Options {
+  Trigger trigger = Trigger::timer;
   bool follow_children = true;
   uint32_t max_depth = 2048;
   uint32_t samples_per_second = 99;  ///< on each CPU, to size the ring
@@ -25,10 +29,7 @@ struct Options {
   std::optional<uint32_t> discovery_cgroups;
 };
 
-struct RawSample {
-  const walk_sample& header;
-  std::span<const walk_frame> frames;
-};
+using RawSample = walk_raw_sample;
 
 /// A record is delivered again if its handler did not return.
 class Listener {

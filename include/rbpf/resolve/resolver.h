@@ -29,6 +29,9 @@ class Resolver {
   /// The stack of the sample that was last applied.
   Stack stack_of(const walk_sample& sample, targets::Target& target);
 
+  /// Empty if it cannot be proved right. Lasts until the next call.
+  std::string_view name_of(walk_class seen, targets::Target& target);
+
   uint64_t methods_read() const { return methods_read_; }
 
  private:

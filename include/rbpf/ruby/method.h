@@ -35,4 +35,7 @@ struct Sighting {
 /// The same, but only if they are provably what the frame was running when it was seen.
 std::optional<Method> recognize(const Vm& vm, const os::Memory& memory, const Sighting& sighting, NameStyle style);
 
+/// The name of a class that was seen in a process, if it is provably still that class. "#<Class>" if it has none.
+std::optional<std::string> recognize(const Vm& vm, const os::Memory& memory, walk_class seen, uint64_t process);
+
 }  // namespace rbpf::ruby

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "rbpf/modes/mode.h"
 #include "rbpf/profile/profile.h"
 #include "rbpf/ruby/labels.h"
 #include "rbpf/ruby/layout.h"
@@ -17,6 +18,7 @@
 namespace rbpf::session {
 
 struct Options {
+  modes::Options sampling;
   double rate = 99;
   ruby::NameStyle names = ruby::NameStyle::backtrace;
   bool follow_children = true;

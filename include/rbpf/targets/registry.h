@@ -45,6 +45,9 @@ class Registry {
   uint64_t ruby_count() const { return ruby_count_; }
   const std::set<std::string>& ruby_versions() const { return ruby_versions_; }
 
+  /// The ids of the processes that have turned out to be Rubies, for the caller to take off one by one.
+  std::vector<uint64_t>& newcomers() { return newcomers_; }
+
   /// Told of each process that runs a Ruby that cannot be profiled, or that cannot be read.
   std::function<void(const Target&)> on_refusal;
 
@@ -73,6 +76,7 @@ class Registry {
   absl::node_hash_map<uint64_t, Target> targets_;
   std::map<uint64_t, Appointment> appointments_;
   std::set<pid_t> roots_;
+  std::vector<uint64_t> newcomers_;
   Clock::time_point last_exit_;
   uint64_t ruby_count_ = 0;
   std::set<std::string> ruby_versions_;

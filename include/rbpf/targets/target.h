@@ -28,6 +28,16 @@ class Target {
   /// Reads a frame from this process. Empty if it cannot be proved right, or if the process is slow to read.
   std::optional<ruby::Method> recognize(const ruby::Sighting& sighting, ruby::NameStyle style);
 
+  /// Calls `look(vm, memory)`, which returns an optional and must own all that it uses, as read() does. Empty if the
+  /// process is gone, is no Ruby or is slow to read.
+  template <typename Look>
+  auto inspect(Look look) {
+    using Answer = std::invoke_result_t<Look, const ruby::Vm&, const os::Memory&>;
+    Answer answer;
+    with_memory([&](const ruby::Vm& own_vm, const os::Memory& memory) { answer = look(own_vm, memory); });
+    return answer;
+  }
+
   /// False while an earlier read of it is stuck, or it has had more than its share of rbpf's time.
   bool may_be_read() const;
   /// Makes a call that reads it, under the watchdog and at the expense of that share.
@@ -55,6 +65,8 @@ class Target {
   } before_ruby;
 
  private:
+  void with_memory(const std::function<void(const ruby::Vm&, const os::Memory&)>& call);
+
   std::shared_ptr<const os::ProcessMemory> memory_;
   watchdog::Flag busy_ = std::make_shared<std::atomic<bool>>(false);
   /// When the time spent reading it will have been made up for.

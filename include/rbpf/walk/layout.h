@@ -16,7 +16,8 @@
   X(body_parent) X(body_outermost) \
   X(entry_definition) X(entry_owner) X(definition_iseq) X(definition_id) X(definition_serial) \
   X(definition_shared_mask) X(singleton_flag) X(class_mark) X(class_mark_hops) X(class_attached) \
-  X(class_extension) X(extension_serial) X(string_length_in_flags) X(array_length_mask) X(old_flags) X(has_compaction)
+  X(class_super) X(class_extension) X(extension_serial) \
+  X(string_length_in_flags) X(array_length_mask) X(old_flags) X(has_compaction)
 
 // These drift between builds and patch releases, so they come from the binary. The count of compactions follows that
 // of major collections.

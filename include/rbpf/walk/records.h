@@ -3,16 +3,22 @@
 #pragma once
 
 #include <stdint.h>
+#ifdef __cplusplus
+#include <span>
+#endif
 
 enum walk_record_type {
   WALK_SAMPLE,
   WALK_SAMPLE_PART,  // frames of a deep stack, whose WALK_SAMPLE follows on the same lane
+  WALK_NOTE,         // about the WALK_SAMPLE that follows at once
   WALK_PROCESS_FOUND,
   WALK_PROCESS_FORKED,
   WALK_PROCESS_EXECED,
   WALK_PROCESS_EXITED,
   WALK_PROCESS_FREED,
 };
+
+enum walk_trigger { WALK_BY_TIMER, WALK_BY_SWITCH, WALK_BY_EVENT };
 
 enum walk_activity {
   WALK_IN_RUBY,
@@ -33,6 +39,8 @@ enum {
   WALK_MAX_DEPTH = 16384,
   WALK_THREAD_NAME_SIZE = 64,
   WALK_LANES_PER_CPU = 4,
+  WALK_MAX_NOTES = 64,
+  WALK_NOTE_TEXT_SIZE = 64,
 };
 
 struct walk_frame {
@@ -48,17 +56,60 @@ struct walk_sample {
   uint8_t type;
   uint8_t activity;
   uint8_t gc_activity;
-  uint8_t unused;
+  uint8_t trigger;
   uint32_t lane;
   uint16_t kept;
   uint16_t count;
   uint32_t tid;
   uint64_t process;
   uint64_t time_ns;  // monotonic
+  // What it stands for: so many samples or events, and so much of the mode's unit.
+  uint64_t occurrences;
   uint64_t weight;
+  uint64_t detail;  // the trigger's own
   uint64_t gc_epoch;
+  uint64_t thread;  // the Ruby thread; 0 if there is none
   char thread_name[WALK_THREAD_NAME_SIZE];
 };
+
+// A class as it was at the instant of a sample. See witness.h.
+struct walk_class {
+  uint64_t address;
+  uint64_t witness;  // 0 if there is no class
+};
+
+enum walk_subject { WALK_ABOUT_EVENT, WALK_ABOUT_MARK, WALK_ABOUT_TAG, WALK_ABOUT_GVL };
+
+// Something read in the same instant as a stack.
+struct walk_note {
+  uint8_t type;
+  uint8_t subject;
+  uint8_t index;   // which of the subject's kind
+  uint8_t length;  // of the text; one more than fits if it was cut
+  uint32_t depth;
+  struct walk_class of_class;
+  union {
+    char text[WALK_NOTE_TEXT_SIZE];
+    uint64_t words[WALK_NOTE_TEXT_SIZE / 8];
+  };
+};
+
+#ifdef __cplusplus
+struct walk_raw_sample {
+  const walk_sample& header;
+  std::span<const walk_frame> frames;
+  std::span<const walk_note> notes;
+};
+
+// Takes apart what one call of walk_emit sent.
+inline walk_raw_sample walk_sample_at(const void* records) {
+  const auto* notes = static_cast<const walk_note*>(records);
+  const walk_note* end = notes;
+  while (end->type == WALK_NOTE) ++end;
+  const auto* header = reinterpret_cast<const walk_sample*>(end);
+  return {*header, {reinterpret_cast<const walk_frame*>(header + 1), header->count}, {notes, end}};
+}
+#endif
 
 // A process is known by a random id, which changes at exec. Pids are those of rbpf's own PID namespace.
 struct walk_process_event {
@@ -73,7 +124,7 @@ struct walk_process_event {
 
 // What could not be sent, and what sampling costs. One set per CPU.
 struct walk_counters {
-  uint64_t lost_samples;
+  uint64_t lost_samples;  // in occurrences
   uint64_t lost_weight;
   uint64_t lost_events;
   uint64_t unfollowed_processes;

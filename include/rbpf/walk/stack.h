@@ -68,7 +68,10 @@ WALK_INLINE void walk_flush(struct walker* w, enum walk_record_type type) {
   w->sample.type = type;
   const uint64_t count = walk_at_most(w->sample.count, WALK_RECORD_FRAMES);
   w->sample.kept = w->depth - count;
-  if (!w->is_lost && walk_emit(w, sizeof w->sample + count * sizeof *w->frames)) w->is_lost = 1;
+  const uint64_t first_note =
+      walk_at_most(WALK_MAX_NOTES - (type == WALK_SAMPLE ? w->note_count : 0), WALK_MAX_NOTES) * sizeof *w->notes;
+  const uint64_t size = sizeof w->notes - first_note + sizeof w->sample + count * sizeof *w->frames;
+  if (!w->is_lost && walk_emit(w, (char*)w->notes + first_note, size)) w->is_lost = 1;
   w->sample.count = w->identified = 0;
   // After a loss the two sides disagree about the lane, so it starts anew.
   walk_history_of(w)->depth = w->is_lost ? 0 : walk_at_most(w->depth, WALK_HISTORY_FRAMES);

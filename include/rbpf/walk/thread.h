@@ -126,12 +126,24 @@ WALK_STEP walk_note_name(uint64_t handle) {
   return 1;
 }
 
-// Starts a sample with no frames. The caller has set its process, lane, tid, time and weight.
+// Adds a note that gives an object's class.
+WALK_STEP walk_note_class(uint64_t handle, uint64_t object, uint64_t subject, uint64_t index) {
+  struct walker* w = walker_of(handle);
+  if (!w) return 0;
+  const struct walk_class found = walk_class_of(&w->view, object, w->sample.process);
+  walk_draft_note(w, (enum walk_subject)subject, index)->of_class = found;
+  walk_keep_note(w);
+  w->witness = found.witness;
+  if (found.witness && walk_store(handle, found.witness >> 32, 0)) w->news |= WALK_YOUNG_NEWS;
+  return 0;
+}
+
+// Starts a sample with no frames. The caller has set the rest of its header.
 WALK_INLINE void walk_begin(struct walker* w, enum walk_activity activity) {
   w->sample.activity = activity;
   w->sample.gc_activity = WALK_NO_GC;
-  w->sample.count = 0;
-  w->has_name = w->news = w->identified = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
+  w->sample.count = w->sample.thread = 0;
+  w->note_count = w->has_name = w->news = w->identified = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
 }
 
 // Fills the sample from an execution context. The caller then sends it with walk_flush.
@@ -146,6 +158,7 @@ WALK_STEP walk_context(uint64_t handle, uint64_t ec) {
     ec = w->entry;
   }
   if (!w->thread) return 0;
+  w->sample.thread = w->thread;
   walk_note_gc(handle);
   w->has_name = walk_note_name(handle) != 0;
   if (ec && w->fiber_count) {

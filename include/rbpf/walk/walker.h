@@ -53,6 +53,7 @@ struct walker {
   uint64_t news;  // a set of walk_news
   uint64_t is_lost;
   uint64_t has_name;
+  uint64_t note_count;
 
   // A stamp is a hash of the process and an epoch. What was learnt under either of these still holds.
   uint64_t stamp, old_stamp;
@@ -73,6 +74,7 @@ struct walker {
 
   uint64_t copy[16];
   struct walk_fiber fibers[WALK_MAX_FIBERS];
+  struct walk_note notes[WALK_MAX_NOTES];  // filled from the end, so that one copy sends them with the sample
   struct walk_sample sample;
   struct walk_frame frames[WALK_RECORD_FRAMES];
   uint64_t control[WALK_CONTROL_BYTES / 8 + 32];
@@ -92,8 +94,8 @@ struct walker {
 
 WALK_PLATFORM struct walker* walker_of(uint64_t handle);
 WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_t hash);
-// Sends `size` bytes from w->sample on. Returns 0 on success.
-WALK_PLATFORM long walk_emit(struct walker* w, uint64_t size);
+// Sends `size` bytes of notes, a sample and its frames. Returns 0 on success.
+WALK_PLATFORM long walk_emit(struct walker* w, void* records, uint64_t size);
 
 WALK_INLINE struct walk_history* walk_history_of(struct walker* w) {
   return &w->histories[walk_masked(w->sample.lane, WALK_LANES_PER_CPU - 1)];
@@ -106,6 +108,18 @@ WALK_INLINE struct walk_past_frame* walk_past_frame_at(struct walker* w, uint64_
 WALK_INLINE struct walk_frame* walk_sent_frame(struct walker* w, uint64_t index) {
   return &w->frames[walk_masked(index, WALK_RECORD_FRAMES - 1)];
 }
+
+// An empty note, which is sent with the sample only after walk_keep_note.
+WALK_INLINE struct walk_note* walk_draft_note(struct walker* w, enum walk_subject subject, uint64_t index) {
+  struct walk_note* note = &w->notes[walk_at_most(WALK_MAX_NOTES - 1 - w->note_count, WALK_MAX_NOTES - 1)];
+  note->type = WALK_NOTE;
+  note->subject = subject;
+  note->index = index;
+  note->length = note->depth = note->of_class.witness = 0;
+  return note;
+}
+
+WALK_INLINE void walk_keep_note(struct walker* w) { w->note_count += w->note_count < WALK_MAX_NOTES - 1; }
 
 // Starts to fetch a word's cache line. Between two samples the target evicts all of this state, and misses that are
 // under way together cost little more than one.

@@ -37,6 +37,9 @@ WALK_INLINE uint64_t walk_mix_class(const struct walk_view* view, uint64_t hash,
     owner = walk_word(view, owner + layout->class_attached);
     if ((walk_word(view, owner) & RUBY_TYPE_MASK) - RUBY_CLASS > 1) return hash;
   }
+  if (!layout->class_mark) {
+    return walk_mix(hash, walk_word(view, walk_word(view, owner + layout->class_extension) + layout->extension_serial));
+  }
   uint64_t mark = walk_word(view, owner + layout->class_mark);
   if (layout->class_mark_hops == 2) mark = walk_word(view, mark);
   return layout->class_mark_hops ? walk_mix_text(view, hash, mark) : walk_mix(hash, mark);
@@ -59,12 +62,10 @@ WALK_INLINE struct walk_witness walk_witness_of(const struct walk_view* view, ui
     const uint64_t last = layout->definition_serial ? layout->definition_serial : layout->definition_id;
     if (walk_read(view, copy, walk_masked(last, 0x78) + 8, definition)) return none;
     witness.hash = walk_mix(walk_mix(walk_mix(witness.hash, owner), definition), walk_member(copy, last));
-    if (!layout->definition_serial) {
-      const uint64_t extension = walk_word(view, owner + layout->class_extension);
-      witness.hash = walk_mix(witness.hash, walk_word(view, extension + layout->extension_serial));
-    }
     // A copied method keeps its definition, which then outlives the class.
-    if (copy[0] & layout->definition_shared_mask) witness.hash = walk_mix_class(view, witness.hash, owner);
+    if (!layout->definition_serial || copy[0] & layout->definition_shared_mask) {
+      witness.hash = walk_mix_class(view, witness.hash, owner);
+    }
     // A serial is never used twice, so it vouches for the method's own code too.
     if (layout->definition_serial && (copy[0] & RUBY_DEFINITION_TYPE_MASK) == RUBY_DEFINITION_ISEQ) {
       own_code = walk_member(copy, layout->definition_iseq);
@@ -102,4 +103,23 @@ WALK_INLINE uint64_t walk_sign(uint64_t hash, uint64_t process) { return (hash ^
 // The witness that the same objects would have had in another process.
 WALK_INLINE uint64_t walk_sign_over(uint64_t witness, uint64_t from, uint64_t to) {
   return walk_sign(witness ^ from, to);
+}
+
+WALK_INLINE uint64_t walk_class_witness(const struct walk_view* view, uint64_t address, uint64_t process) {
+  return walk_sign(walk_mix_class(view, walk_mix(3, address), address), process);
+}
+
+// What `object.class` gives.
+WALK_INLINE struct walk_class walk_class_of(const struct walk_view* view, uint64_t object, uint64_t process) {
+  struct walk_class found = {walk_is_object(object) ? walk_word(view, object + 8) : 0, 0};
+  WALK_KEEP_LOOP
+  for (unsigned i = 0; i < 16 && found.address; i++) {
+    if ((walk_word(view, found.address) & (RUBY_TYPE_MASK | view->layout.singleton_flag)) == RUBY_CLASS) {
+      found.witness = 1;
+      break;
+    }
+    found.address = walk_word(view, found.address + view->layout.class_super);
+  }
+  if (found.witness) found.witness = walk_class_witness(view, found.address, process);
+  return found;
 }

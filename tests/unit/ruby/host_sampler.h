@@ -68,7 +68,7 @@ walk_bucket* walk_bucket_of(const walker* w, uint64_t hash) {
   return &buckets[hash % buckets.size()];
 }
 
-long walk_emit(walker* w, uint64_t /*size*/) {
+long walk_emit(walker* w, void* /*records*/, uint64_t /*size*/) {
   auto& sampler = static_cast<rbpf::ruby::HostSampler&>(*w);
   if (sampler.ring_is_full) return -1;
   sampler.stack.resize(w->sample.kept);

@@ -1,0 +1,63 @@
+// What every mode does with a sample: give it a stack and labels, and book it in the open profile.
+#pragma once
+
+#include "rbpf/resolve/resolver.h"
+
+namespace rbpf::modes {
+
+/// What went into one profile.
+struct Tally {
+  uint64_t samples = 0;
+  uint64_t lost_samples = 0;
+  uint64_t frames = 0;
+  uint64_t unresolved_frames = 0;
+  uint64_t truncated_stacks = 0;
+};
+
+/// A sample of the open profile, less its values.
+struct Entry {
+  resolve::Stack stack;
+  profile::LabelSetId labels{};
+};
+
+class Ledger {
+ public:
+  Ledger(targets::Registry& registry, resolve::Resolver& resolver, bool timeline)
+      : registry_(registry), resolver_(resolver), timeline_(timeline) {}
+
+  /// Samples go to this profile, and are counted anew, from now on.
+  void open(profile::Profile& profile);
+
+  /// For the sample that the resolver was last given.
+  Entry entry_of(const probe::RawSample& sample, targets::Target& target);
+  /// On top of it, a frame that is no method.
+  Entry with_frame(Entry entry, std::string_view name);
+  Entry with_label(Entry entry, std::string_view key, std::string_view value);
+
+  /// `time_ns` is monotonic. A profile with one sample type takes only the count.
+  void add(const Entry& entry, uint64_t time_ns, int64_t count, int64_t weight);
+  void add_lost(uint64_t count, uint64_t weight);
+
+  const Tally& tally() const { return tally_; }
+
+ private:
+  struct ThreadLabels {
+    uint64_t process = 0;
+    uint32_t tid = 0;
+    std::string thread;
+    profile::LabelSetId id{};
+  };
+
+  profile::LabelSetId labels_of(const walk_sample& sample, const targets::Target& target);
+  void book(const Entry& entry, Duration time, int64_t count, int64_t weight);
+
+  targets::Registry& registry_;
+  resolve::Resolver& resolver_;
+  bool timeline_;
+  Duration monotonic_to_unix_{};
+  profile::Profile* profile_ = nullptr;
+  Tally tally_;
+  std::vector<ThreadLabels> last_labels_;  ///< by lane
+};
+
+}  // namespace rbpf::modes
