@@ -81,12 +81,24 @@ static void print_threads(void) {
   TEXT(current_ec, "global");
   FIELD(thread_pthread, rb_thread_t, thread_id);
   NUMBER(thread_ractor, 0);
-  NUMBER(vm_main_thread, 0);
+  // Less the GVL's lock, whose size the platform decides.
+  NUMBER(vm_main_thread, OFFSET(rb_vm_t, main_thread) - sizeof(rb_nativethread_lock_t));
   NUMBER(vm_lock, 0);
   // A jump buffer, whose size the build decides, stands before both a thread's name and a fiber's status.
   NUMBER(thread_name_after_anchor, -168);
   TEXT(thread_name_anchor, "rb_fiber_alive_p");
 #endif
+}
+
+static void print_native_threads(void) {
+#if SINCE(3, 2)
+  FIELD(thread_native, rb_thread_t, nt);
+  FIELD(native_pthread, struct rb_native_thread, thread_id);
+#else
+  NUMBER(thread_native, 0);
+  FIELD(native_pthread, rb_thread_t, thread_id);
+#endif
+  NUMBER(has_mn_threads, SINCE(3, 3));
 }
 
 static void print_methods(void) {
@@ -189,6 +201,7 @@ int main(void) {
   __builtin_printf("{\n  \"version\": \"%d.%d\"", MAJOR, MINOR);
   print_frames();
   print_threads();
+  print_native_threads();
   print_methods();
   print_classes();
   print_objects();

@@ -21,6 +21,24 @@ std::string link_target(pid_t pid, std::string_view name) {
   return std::filesystem::read_symlink(fmt::format("/proc/{}/{}", pid, name), ignored);
 }
 
+std::string field_in(const std::string& status, std::string_view key) {
+  const std::string label = fmt::format("{}:\t", key);
+  for (absl::string_view line : absl::StrSplit(status, '\n')) {
+    if (absl::ConsumePrefix(&line, label)) return std::string(line);
+  }
+  return {};
+}
+
+/// The numbers among a directory's names.
+std::vector<pid_t> ids_in(const std::string& directory) {
+  std::vector<pid_t> ids;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
+    if (pid_t id = 0; absl::SimpleAtoi(entry->path().filename().string(), &id)) ids.push_back(id);
+  }
+  return ids;
+}
+
 // The target chooses what a path leads to, and opening a device or a FIFO could block or have effects.
 Fd reopen_if_regular(const Fd& handle, std::optional<uint64_t> inode) {
   struct stat status {};
@@ -53,11 +71,34 @@ Fd open_process_file(pid_t pid, std::string_view name, int flags) {
 }
 
 std::string status_field(pid_t pid, std::string_view key) {
-  const std::string status = read_text(open_process_file(pid, "status", O_RDONLY));
-  for (absl::string_view line : absl::StrSplit(status, '\n')) {
-    if (absl::ConsumePrefix(&line, fmt::format("{}:\t", key))) return std::string(line);
+  return field_in(read_text(open_process_file(pid, "status", O_RDONLY)), key);
+}
+
+std::optional<Task> read_task(pid_t pid, pid_t tid) {
+  const std::string status = read_text(open_process_file(pid, fmt::format("task/{}/status", tid), O_RDONLY));
+  const std::string state = field_in(status, "State");
+  if (state.empty()) return std::nullopt;
+  const auto last_number = [&](std::string_view key) {
+    const std::string numbers = field_in(status, key);
+    return std::strtoull(numbers.c_str() + (numbers.rfind('\t') + 1), nullptr, 10);
+  };
+  const auto own_id = static_cast<pid_t>(last_number("NSpid"));
+  return Task{tid, field_in(status, "Name"), state[0],
+              last_number("voluntary_ctxt_switches") + last_number("nonvoluntary_ctxt_switches"),
+              own_id ? own_id : tid};
+}
+
+std::map<pid_t, pid_t> tasks_by_own_id(pid_t pid) {
+  const bool has_own_ids = status_field(pid, "NSpid").find('\t') != std::string::npos;
+  std::map<pid_t, pid_t> tasks;
+  for (const pid_t tid : ids_in(fmt::format("/proc/{}/task", pid))) {
+    if (!has_own_ids) {
+      tasks[tid] = tid;
+    } else if (const std::optional<Task> task = read_task(pid, tid)) {
+      tasks[task->own_id] = tid;
+    }
   }
-  return {};
+  return tasks;
 }
 
 pid_t live_process_of(pid_t id) {

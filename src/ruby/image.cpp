@@ -145,8 +145,9 @@ void derive_offsets(Image& image, const Accessors& code) {
   walk.thread_status = code.first_deep_field("rb_thread_wakeup_alive");
   walk.thread_name = code.first_deep_field(layout.thread_name_anchor) + layout.thread_name_after_anchor;
   walk.fiber_prev = code.first_deep_field("rb_fiber_alive_p") - layout.fiber_prev_before_status;
-  const int mutex_size = image.machine == EM_AARCH64 && image.uses_glibc ? 48 : 40;
-  walk.vm_lock_owner = layout.vm_lock ? layout.vm_lock + mutex_size : 0;
+  image.mutex_size = image.machine == EM_AARCH64 && image.uses_glibc ? 48 : 40;
+  walk.vm_lock_owner = layout.vm_lock ? layout.vm_lock + image.mutex_size : 0;
+  if (!walk.thread_ractor) layout.vm_main_thread += image.mutex_size;
   if (layout.class_names == ClassNames::shapes) image.vm_shapes = code.first_deep_field("rb_shape_get_shape_by_id");
 }
 

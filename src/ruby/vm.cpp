@@ -8,6 +8,7 @@
 #include "rbpf/base/error.h"
 #include "rbpf/ruby/heap.h"
 #include "rbpf/ruby/method.h"
+#include "rbpf/ruby/threads.h"
 #include "rbpf/walk/gc.h"
 
 namespace rbpf::ruby {
@@ -77,8 +78,7 @@ class Examination {
   std::optional<std::string_view> fault(uint64_t complex_class) {
     if (!vm_.symbol_table) return "symbol table";
     if (!has_sound_collector()) return "garbage collector";
-    const uint64_t thread = vm_.layout().has_thread_local_ec ? word(vm_.walk.vm + vm_.layout().vm_main_thread)
-                                                             : word(word(vm_.walk.ec_offset) + layout_.ec_thread);
+    const uint64_t thread = main_thread(vm_, memory_);
     if (!is_sound_thread(thread)) return "threads";
     if (heap_.class_name(complex_class).text != "Complex" || heap_.attached(word(complex_class + 8)) != complex_class) {
       return "classes";
@@ -173,6 +173,7 @@ std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bia
     vm.path_id = heap.last_id();
     heap.attached(memory.get(complex_class + 8));
     vm.attached_id = heap.last_id();
+    locate_threads(vm, memory);
     return vm;
   }
   throw Error(fmt::format("the layout for Ruby {} does not fit the {} of this Ruby {}", vm.layout().version, *fault,

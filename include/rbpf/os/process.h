@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,19 @@ pid_t live_process_of(pid_t id);
 
 /// A value of /proc/PID/status, such as "PPid". Empty if the process is gone.
 std::string status_field(pid_t pid, std::string_view key);
+
+struct Task {
+  pid_t id = 0;
+  std::string name;
+  char state = 0;         ///< as ps shows it: 'R' if it is on a CPU or waits for one
+  uint64_t switches = 0;  ///< how often it has left a CPU
+  pid_t own_id = 0;       ///< in its own PID namespace
+};
+
+/// Empty if it is gone.
+std::optional<Task> read_task(pid_t pid, pid_t tid);
+/// The ids of a process's native threads, by the ids that it knows them by itself.
+std::map<pid_t, pid_t> tasks_by_own_id(pid_t pid);
 
 std::vector<std::string> environment_of(pid_t pid);
 

@@ -39,6 +39,7 @@ struct Image {
   Layout layout;        ///< with the offsets that drift filled in
   uint16_t machine = 0;
   bool uses_glibc = true;
+  int mutex_size = 40;
 
   uint64_t vm_pointer = 0;
   uint64_t last_core_class = 0;  ///< rb_cComplex, which is set when the VM has nearly booted

@@ -43,6 +43,7 @@ enum {
   RUBY_THREAD_STATUS_MASK = 3,
   RUBY_THREAD_RUNNABLE = 0,
   RUBY_THREAD_KILLED = 3,
+  RUBY_THREAD_DEDICATED = 4,  // beside the status, where there are M:N threads
 
   // The collector's flags.
   RUBY_GC_MODE_MASK = 3,

@@ -49,5 +49,7 @@ struct walk_vm {
   uint32_t ec_place;
   // The kernel has one layout for each version, so that no number of builds can fill its table.
   uint32_t layout_index;
+  // From a thread's Ractor, or from the VM on Ruby 2. 0 if they were not found.
+  uint16_t gvl_holder, gvl_queue;
   WALK_BUILD_FIELDS(WALK_DECLARE)
 };

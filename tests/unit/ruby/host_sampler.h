@@ -1,4 +1,4 @@
-// The kernel's walk, compiled for the host and run on a FakeRuby. One source file of a program may include this.
+// The kernel's walk, run on a FakeRuby.
 #pragma once
 
 #include <memory>
@@ -6,30 +6,29 @@
 #include <vector>
 
 #include "fake_ruby.h"
+#include "rbpf/ruby/host_walk.h"
 #include "rbpf/ruby/method.h"
-#include "rbpf/walk/thread.h"
 
 namespace rbpf::ruby {
 
-struct HostSampler : walker {
-  explicit HostSampler(const FakeRuby& target) : walker{}, ruby(target) {}
+struct HostSampler : HostWalk {
+  explicit HostSampler(const FakeRuby& target, uint32_t max_depth = 2048) : HostWalk(max_depth), ruby(target) {}
 
-  /// Takes a sample, and applies what is sent to `stack`.
-  void take(uint64_t depth_limit = 2048) {
-    view = {ruby.at(), static_cast<const os::Memory*>(&ruby)};
-    vm = ruby.vm.walk;
-    sample.process = 0x1234'5678'9abc'def1;
-    max_depth = depth_limit;
+  void take() {
     frames_sent = 0;
-    walk_begin(this, WALK_OUTSIDE_RUBY);
-    walk_context(reinterpret_cast<uint64_t>(static_cast<walker*>(this)), ruby.ec);
-    walk_flush(this, WALK_SAMPLE);
+    stack = HostWalk::take(ruby.vm, ruby, 0x1234'5678'9abc'def1, ruby.ec, true);
+  }
+
+  bool receive(const walk_raw_sample& sample) override {
+    frames_sent += sample.frames.size();
+    return !ring_is_full && HostWalk::receive(sample);
   }
 
   /// "Foo#bar:2" for each frame of the last sample, root first, as read from the target now.
   std::vector<std::string> names() const {
     std::vector<std::string> result;
-    for (const walk_frame& frame : stack) {
+    const walk_sample& sample = stack.header;
+    for (const walk_frame& frame : stack.frames) {
       const auto method = recognize(ruby.vm, ruby, {frame, sample.process, sample.gc_epoch}, NameStyle::backtrace);
       result.push_back(frame.witness == WALK_TRUNCATED ? "(truncated)"
                        : method ? method->name + ':' + std::to_string(method->lines.line_at(frame.pc))
@@ -39,8 +38,7 @@ struct HostSampler : walker {
   }
 
   const FakeRuby& ruby;
-  std::vector<walk_bucket> buckets{64};
-  std::vector<walk_frame> stack;
+  Stack stack;
   size_t frames_sent = 0;
   bool ring_is_full = false;
 };
@@ -59,21 +57,3 @@ struct Shop : FakeRuby {
 };
 
 }  // namespace rbpf::ruby
-
-// NOLINTBEGIN(misc-definitions-in-headers)
-walker* walker_of(uint64_t handle) { return reinterpret_cast<walker*>(handle); }
-
-walk_bucket* walk_bucket_of(const walker* w, uint64_t hash) {
-  auto& buckets = static_cast<rbpf::ruby::HostSampler*>(const_cast<walker*>(w))->buckets;
-  return &buckets[hash % buckets.size()];
-}
-
-long walk_emit(walker* w, void* /*records*/, uint64_t /*size*/) {
-  auto& sampler = static_cast<rbpf::ruby::HostSampler&>(*w);
-  if (sampler.ring_is_full) return -1;
-  sampler.stack.resize(w->sample.kept);
-  sampler.stack.insert(sampler.stack.end(), w->frames, w->frames + w->sample.count);
-  sampler.frames_sent += w->sample.count;
-  return 0;
-}
-// NOLINTEND(misc-definitions-in-headers)

@@ -11,8 +11,8 @@ using Names = std::vector<std::string>;
 const Names shop_stack{"<main>:8", "Shop#checkout:2", "block in Shop#checkout:5", "Cart#total:2"};
 
 struct Walk : testing::Test {
-  Names sample(uint64_t max_depth = 2048) {
-    sampler->take(max_depth);
+  Names sample() {
+    sampler->take();
     return sampler->names();
   }
 
@@ -91,8 +91,10 @@ TEST_F(Walk, StartsAnewAfterALoss) {
 
 TEST_F(Walk, KeepsBothEndsOfADeepStack) {
   for (int i = 0; i < 50; ++i) shop.call(shop.method(shop.cart, "m" + std::to_string(i)));
-  EXPECT_EQ(sample(4), Names({shop_stack[0], shop_stack[1], "(truncated)", "Cart#m48:2", "Cart#m49:2"}));
-  EXPECT_EQ(sample(54).size(), 54U);
+  sampler = std::make_unique<HostSampler>(shop, 4);
+  EXPECT_EQ(sample(), Names({shop_stack[0], shop_stack[1], "(truncated)", "Cart#m48:2", "Cart#m49:2"}));
+  sampler = std::make_unique<HostSampler>(shop, 54);
+  EXPECT_EQ(sample().size(), 54U);
 }
 
 TEST_F(Walk, FollowsAnyRunOfCallsAndReturns) {
@@ -127,8 +129,8 @@ TEST(CorruptMemory, CostsBoundedWork) {
       shop.put(any_word(), values[random() % values.size()]);
     }
     shop.reads = shop.bytes_read = 0;
-    const auto sampler = std::make_unique<HostSampler>(shop);
-    sampler->take(64);
+    const auto sampler = std::make_unique<HostSampler>(shop, 64);
+    sampler->take();
     const Names names = sampler->names();
     unresolved += static_cast<int>(std::ranges::count(names, "(unresolved)"));
     ASSERT_LE(names.size(), 64U + 2U) << round;
