@@ -61,6 +61,9 @@ std::string LabelLimiter::admit(const std::string& key, std::string_view value, 
 Aggregation::Aggregation(const Profile& window, const Labels& host_labels, LabelLimiter& limiter)
     : window_(window), host_labels_(host_labels), labels_(window.label_sets), depths_(window.stacks) {
   window.for_each_stack([&](StackId id, const Stack& stack) { depths_[id] = depths_[stack.caller] + 1; });
+  // Its few values are rbpf's, whereas an application can make up any number of endpoints, classes and tags.
+  const std::string mode = window.fact("mode");
+  const std::string_view own_label = mode == "wall" ? "state" : mode == "syscalls" ? "syscall" : "";
   // Hundreds of processes have the same few values.
   absl::flat_hash_map<std::pair<StringId, StringId>, std::pair<std::string, std::string>> admitted;
   for_each_row(window.label_sets, [&](LabelSetId id, const LabelSet& set) {
@@ -70,7 +73,8 @@ Aggregation::Aggregation(const Profile& window, const Labels& host_labels, Label
       const auto [entry, is_new] = admitted.try_emplace({label.key, label.text});
       if (is_new) {
         const std::string key = portable_key(window.text(label.key));
-        entry->second = {key, limiter.admit(key, window.text(label.text))};
+        const std::string& text = window.strings[label.text];
+        entry->second = {key, key == own_label ? text : limiter.admit(key, text)};
       }
       labels.insert(entry->second);
     }
@@ -99,6 +103,8 @@ Profile Aggregation::extract(std::span<const uint32_t> samples, const Labels& om
   Profile part(window_.metadata);
   // The others count the whole window.
   std::erase_if(part.metadata.facts, [](auto& fact) { return fact.first != "mode" && fact.first != "version"; });
+  // Servers make the period's type a part of a profile's name, and want one even where no timer ran.
+  if (part.metadata.period_type.name.empty()) part.metadata.period_type = part.metadata.sample_types.back();
   Importer importer(window_, part);
   Column<LabelSetId, std::optional<LabelSetId>> imported(window_.label_sets);
   for (const uint32_t index : samples) {

@@ -82,11 +82,14 @@ struct Encoder {
   std::vector<std::string> bodies;
 
   bool add_if_small(const Labels& origin, std::span<const uint32_t> samples) {
-    const Profile part = window.extract(samples, origin, max_depth);
+    Profile part = window.extract(samples, origin, max_depth);
     if (part.samples.size() > max_samples) return false;
     const std::string uuid = uuid_of(fmt::format("{}/{}", seed, bodies.size()));
     std::ostringstream out;
     if (protocol == Protocol::otlp) {
+      // Pyroscope names any profile but a CPU's after its period type. This gives it the name that a push has.
+      if (const std::string mode = part.fact("mode"); mode != "cpu")
+        part.metadata.period_type.name = pyroscope_name(mode);
       formats::write_otlp(part, resource_of(origin), absl::HexStringToBytes(uuid), out);
     } else {
       formats::write_pprof(part, out);

@@ -75,14 +75,20 @@ Grouping::Grouping(const Profile& profile, const Origins& origins, By by)
   for (const Sample& sample : profile.samples) of_sample_.push_back(of_stack[sample.stack]);
 }
 
-Grouping::Grouping(const Profile& profile, const std::string& label) : profile_(profile), of_frame_(profile.frames) {
+Grouping::Grouping(const Profile& profile, std::span<const std::string> labels)
+    : profile_(profile), of_frame_(profile.frames) {
   groups_.intern({"(none)"});
   Column<LabelSetId, GroupId> of_labels(profile.label_sets);
   for_each_row(profile.label_sets, [&](LabelSetId id, const LabelSet&) {
-    Group group{profile.label(id, label)};
-    const std::string pid = profile.label(id, "pid");
-    if (label == "tid" && !pid.empty()) group.place = fmt::format("{} in pid {}", profile.label(id, "thread"), pid);
-    if (!group.name.empty()) of_labels[id] = groups_.intern(group);
+    for (const std::string& label : labels) {
+      Group group{profile.label(id, label)};
+      if (group.name.empty()) continue;
+      if (const std::string pid = label == "tid" ? profile.label(id, "pid") : ""; !pid.empty()) {
+        group.place = fmt::format("{} in pid {}", profile.label(id, "thread"), pid);
+      }
+      of_labels[id] = groups_.intern(group);
+      break;
+    }
   });
   for (const Sample& sample : profile.samples) of_sample_.push_back(of_labels[sample.labels]);
 }
@@ -126,14 +132,32 @@ Grouping::Amounts Grouping::total(size_t column) const {
 std::vector<Row> Grouping::rows() const {
   const Amounts selves = self(profile_.default_column());
   const Amounts totals = total(profile_.default_column());
+  const Amounts counts = self(0);
   std::vector<Row> rows;
   for_each_row(groups_, [&](GroupId id, const Group& group) {
-    if (totals[id] != 0) rows.push_back({group, selves[id], totals[id]});
+    if (totals[id] != 0) rows.push_back({group, selves[id], totals[id], counts[id]});
   });
   std::ranges::sort(rows, [](const Row& a, const Row& b) {
     return std::tie(b.self, b.total, a.group) < std::tie(a.self, a.total, b.group);
   });
   return rows;
+}
+
+std::vector<Row> Grouping::named_rows() const {
+  std::vector<Row> named = rows();
+  std::erase_if(named, [&](const Row& row) { return row.group == groups_[GroupId::none]; });
+  return named;
+}
+
+std::optional<Row> Grouping::largest_within(const Grouping& other, const Group& group) const {
+  const auto outer = other.groups_.find(group);
+  std::map<GroupId, int64_t> amounts;
+  for (size_t i = 0; i < of_sample_.size(); ++i) {
+    if (other.of_sample_[i] == outer && of_sample_[i] != GroupId::none) amounts[of_sample_[i]] += profile_.amount(i);
+  }
+  if (amounts.empty()) return std::nullopt;
+  const auto [id, amount] = *std::ranges::max_element(amounts, {}, [](auto entry) { return entry.second; });
+  return Row{groups_[id], amount};
 }
 
 void require_label(const Profile& profile, const std::string& key) {

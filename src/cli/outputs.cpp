@@ -20,28 +20,24 @@ struct Format {
   std::string_view name;
   std::string_view suffix;
   std::string_view other_suffix;
-  void (*write)(const formats::Report&, std::ostream&);
+  void (*show)(const formats::Report&, std::ostream&);    ///< either this...
+  void (*store)(const profile::Profile&, std::ostream&);  ///< ...or this
 };
 
 namespace {
-
-template <void (*write)(const profile::Profile&, std::ostream&)>
-void write_profile(const formats::Report& report, std::ostream& out) {
-  write(report.profile, out);
-}
 
 void write_summary_file(const formats::Report& report, std::ostream& out) {
   formats::write_summary(report, out, formats::file_width);
 }
 
 constexpr Format all_formats[] = {
-    {"pprof", ".pb.gz", ".pprof", write_profile<formats::write_pprof>},
+    {"pprof", ".pb.gz", ".pprof", nullptr, formats::write_pprof},
     {"html", ".html", ".htm", formats::write_html},
     {"flamegraph", ".svg", ".svg", formats::write_flamegraph},
-    {"collapsed", ".folded", ".collapsed", write_profile<formats::write_collapsed>},
-    {"speedscope", ".speedscope.json", ".speedscope.json", write_profile<formats::write_speedscope>},
-    {"firefox", ".firefox.json", ".firefox.json", write_profile<formats::write_firefox>},
-    {"callgrind", ".callgrind", ".callgrind", write_profile<formats::write_callgrind>},
+    {"collapsed", ".folded", ".collapsed", nullptr, formats::write_collapsed},
+    {"speedscope", ".speedscope.json", ".speedscope.json", nullptr, formats::write_speedscope},
+    {"firefox", ".firefox.json", ".firefox.json", nullptr, formats::write_firefox},
+    {"callgrind", ".callgrind", ".callgrind", nullptr, formats::write_callgrind},
     {"summary", ".txt", ".txt", write_summary_file},
 };
 
@@ -92,13 +88,14 @@ Outputs::Outputs(const std::vector<std::string>& paths, const std::optional<std:
   }
 }
 
-void Outputs::write(const formats::Report& report) const {
+void Outputs::write(const formats::Report& report, const profile::Profile& whole) const {
   std::exception_ptr failure;
   for (const Output& output : outputs_) {
     try {
       const bool fits_screen = output.file.is_stdout() && output.format->name == "summary";
       output.file.write([&](std::ostream& out) {
-        fits_screen ? formats::write_summary(report, out) : output.format->write(report, out);
+        if (fits_screen) return formats::write_summary(report, out, formats::terminal_width(STDOUT_FILENO));
+        output.format->show ? output.format->show(report, out) : output.format->store(whole, out);
       });
     } catch (const Error& error) {
       if (failure) log::error(error.what());

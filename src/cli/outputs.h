@@ -16,6 +16,8 @@ struct Format;
 std::string format_names();
 std::string format_suffixes();
 
+inline constexpr const char* idle_help = "Also show the threads that only wait for work (wall and syscalls modes)";
+
 /// "rbpf-PID-TIMESTAMP.pb.gz".
 std::string default_profile_path(pid_t pid);
 
@@ -25,9 +27,9 @@ class Outputs {
   /// be written (Error).
   Outputs(const std::vector<std::string>& paths, const std::optional<std::string>& format);
 
-  /// Tries every output, and then throws if one failed.
-  void write(const formats::Report& report) const;
-  void write(const profile::Profile& profile) const { write(formats::Report(profile)); }
+  /// Tries every output, and then throws if one failed. The formats that people read show `report`. Those that are
+  /// data for other tools hold `whole`, which still has the idle threads.
+  void write(const formats::Report& report, const profile::Profile& whole) const;
 
   /// Throws UsageError, naming `option`, unless some output has one of these formats.
   void require_any(std::string_view option, std::initializer_list<std::string_view> names) const;

@@ -6,6 +6,7 @@
 
 #include "capture.h"
 #include "outputs.h"
+#include "rbpf/analysis/idle.h"
 #include "rbpf/base/log.h"
 #include "rbpf/formats/summary.h"
 #include "rbpf/os/child.h"
@@ -23,6 +24,7 @@ struct Arguments {
   CaptureArguments capture;
   std::vector<std::string> pids, command, outputs;
   std::optional<std::string> duration, format;
+  bool idle = false;
 };
 
 /// Runs until the time is up, a signal comes, or all have exited.
@@ -86,12 +88,15 @@ struct Recording {
   std::optional<OutputFile> stats_file;
 
   void deliver(const profile::Profile& profile, const session::Stats& stats) const {
-    outputs.write(profile);
+    const auto busy = arguments.idle ? std::nullopt : analysis::without_idle(profile);
+    const formats::Report report(busy ? *busy : profile);
+    outputs.write(report, profile);
     if (stats_file) write_stats(*stats_file, stats);
     if (!arguments.capture.quiet && stats.at("samples") > 0 && !outputs.uses_stdout()) {
       // Standard output is the command's, if there is one.
       const bool is_taken = !arguments.command.empty() || (stats_file && stats_file->is_stdout());
-      formats::write_summary(profile, is_taken ? std::cerr : std::cout);
+      formats::write_summary(report, is_taken ? std::cerr : std::cout,
+                             formats::terminal_width(is_taken ? STDERR_FILENO : STDOUT_FILENO));
       std::cout.flush();
     }
     explain_gaps(profile, stats);
@@ -173,6 +178,7 @@ Command record_command() {
           {"-o,--output", "FILE", "Where to write, in the format that the name implies; - is standard output",
            &arguments->outputs},
           {"-f,--format", "FORMAT", "The format, whatever the name: " + format_names(), &arguments->format},
+          {"--idle", "", idle_help, &arguments->idle},
           {"command", "", "The command to run, after --", &arguments->command},
       },
       [arguments] { return run(*arguments); },

@@ -9,6 +9,7 @@
 #include "command.h"
 #include "outputs.h"
 #include "rbpf/analysis/filter.h"
+#include "rbpf/analysis/idle.h"
 #include "rbpf/base/error.h"
 #include "rbpf/formats/read.h"
 
@@ -26,6 +27,7 @@ struct ReportArguments {
   OptionalText per, base_per;
   bool fold_gems = false;
   bool app = false;
+  bool idle = false;
 };
 
 std::optional<analysis::Pattern> any_of(const Texts& expressions) {
@@ -52,7 +54,7 @@ analysis::Filters parse_filters(const ReportArguments& arguments) {
 
 formats::ReadOptions parse_read_options(const ReportArguments& arguments) {
   const int64_t now = absl::GetCurrentTimeNanos();
-  formats::ReadOptions options{.mode = arguments.mode, .sample_type = arguments.sample_type};
+  formats::ReadOptions options{.mode = arguments.mode, .sample_type = arguments.sample_type, .skips_deleted = true};
   if (arguments.since) options.since = formats::parse_moment(*arguments.since, now);
   if (arguments.until) options.until = formats::parse_moment(*arguments.until, now);
   if (options.since && options.until && options.since->from_start == options.until->from_start &&
@@ -106,11 +108,11 @@ class ReportCommand {
   }
 
   void run() const {
-    const profile::Profile current = load(arguments_.inputs, read_options_);
+    const Loaded current = load(arguments_.inputs, read_options_);
     if (arguments_.base.empty()) {
-      formats::Report report(current);
-      if (per_) report.scale = analysis::Scale::per_request(current, *per_);
-      return write(std::move(report));
+      formats::Report report(current.shown());
+      if (per_) report.scale = analysis::Scale::per_request(current.whole, *per_);
+      return write(std::move(report), current.whole);
     }
     // The base is from another time, so only times that count from a recording's start can apply to it.
     formats::ReadOptions base_options = read_options_;
@@ -119,19 +121,29 @@ class ReportCommand {
     }
     std::optional<analysis::RequestCounts> requests;
     if (per_ && base_per_) requests = {*base_per_, *per_};
-    const auto comparison = analysis::compare(load(arguments_.base, base_options), current, requests);
-    write(formats::Report(comparison));
+    const auto comparison = analysis::compare(load(arguments_.base, base_options).shown(), current.shown(), requests);
+    write(formats::Report(comparison), current.whole);
   }
 
  private:
-  profile::Profile load(const Texts& paths, const formats::ReadOptions& options) const {
+  struct Loaded {
+    profile::Profile whole;
+    std::optional<profile::Profile> busy;
+
+    const profile::Profile& shown() const { return busy ? *busy : whole; }
+  };
+
+  Loaded load(const Texts& paths, const formats::ReadOptions& options) const {
     const Texts files = formats::list_profiles(paths);
     refuse_to_replace(files, arguments_.outputs);
     profile::Profile profile = formats::read_profiles(files, options);
     if (arguments_.app_root) profile.metadata.facts["app_root"] = root_as_recorded(profile, *arguments_.app_root);
     for (const auto& [key, values] : filters_.where) analysis::require_label(profile, key);
-    if (filters_.describe().empty()) return profile;
-    return analysis::filter(profile, filters_);
+    // Before the filters, which may remove the frames that tell an idle thread.
+    auto busy = arguments_.idle ? std::nullopt : analysis::without_idle(profile);
+    if (filters_.describe().empty()) return {std::move(profile), std::move(busy)};
+    if (busy) busy = analysis::filter(*busy, filters_);
+    return {analysis::filter(profile, filters_), std::move(busy)};
   }
 
   /// Ruby's paths have their symbolic links resolved, but a profile may come from a machine with other links.
@@ -146,11 +158,11 @@ class ReportCommand {
     return is_used || absent ? literal : real;
   }
 
-  void write(formats::Report report) const {
+  void write(formats::Report report, const profile::Profile& whole) const {
     report.by = arguments_.by;
     report.annotate = annotate_;
     report.source_root = arguments_.source_root;
-    outputs_.write(report);
+    outputs_.write(report, whole);
   }
 
   const ReportArguments& arguments_;
@@ -180,7 +192,9 @@ Command report_command() {
           {"profiles", "FILE|DIR", "pprof files or collapsed stacks, gzipped or not; - is standard input", &a.inputs},
           {"-o,--output", "FILE", "Its name picks the format: " + format_suffixes(), &a.outputs},
           {"-f,--format", "FORMAT", format_names(), &a.format},
-          {"--by", "KEY", "One full table by method, line, file, gem, category, thread, pid or any label", &a.by},
+          {"--by", "KEY",
+           "One full table by method, line, file, gem, category, or a label: endpoint, job, state, thread, pid, a tag",
+           &a.by},
           {"--annotate", "RE", "Show the source of the methods whose name or file matches", &a.annotate},
           {"--base", "FILE|DIR", "Compare with this earlier profile", &a.base},
           {"--per", "N", "Show costs per request, N having been served", &a.per},
@@ -191,6 +205,7 @@ Command report_command() {
           {"--where", "LABEL=VALUE", "Keep only samples with this label", &a.where},
           {"--since", "TIME", "15m (ago), +10s (into the recording), 14:30 or 2027-01-02T14:30:00Z", &a.since},
           {"--until", "TIME", "Likewise", &a.until},
+          {"--idle", "", idle_help, &a.idle},
           {"--fold-gems", "", "Fold each run of a gem's frames into one", &a.fold_gems},
           {"--app", "", "Charge time to the nearest line of the application's own code", &a.app},
           {"--app-root", "DIR", "The application's directory, as the profile's paths have it", &a.app_root},

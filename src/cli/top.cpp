@@ -25,7 +25,17 @@ struct TopArguments {
   CaptureArguments capture;
   std::vector<std::string> pids;
   std::optional<std::string> duration, interval, by;
+  bool idle = false;
 };
+
+/// The mode's own label, and the tags.
+std::vector<std::string> labels_of(const CaptureArguments& capture) {
+  const std::map<std::string, std::string> of_modes = {
+      {"wall", "state"}, {"exceptions", "exception"}, {"syscalls", "syscall"}};
+  std::vector<std::string> labels;
+  if (const auto own = of_modes.find(capture.mode.value_or("")); own != of_modes.end()) labels.push_back(own->second);
+  return labels;
+}
 
 /// Holds back messages while the screen is taken, and prints them once it is given back.
 class Messages {
@@ -55,7 +65,7 @@ class Messages {
 class Top {
  public:
   explicit Top(const TopArguments& arguments)
-      : dashboard_(arguments.by.value_or("method")),
+      : dashboard_(arguments.by.value_or("method"), labels_of(arguments.capture), arguments.idle),
         interval_(arguments.interval ? parse_duration(*arguments.interval) : 1s),
         duration_(arguments.duration ? parse_duration(*arguments.duration) : std::chrono::years(100)),
         options_(arguments.capture.parse()),
@@ -114,7 +124,7 @@ class Top {
   }
 
   void print() {
-    const tui::Page page = dashboard_.page(formats::stdout_width(), plain_height);
+    const tui::Page page = dashboard_.page(formats::terminal_width(STDOUT_FILENO), plain_height);
     for (const auto* lines : {&page.heading, &page.table}) {
       for (const std::string& line : *lines) std::cout << line << '\n';
     }
@@ -125,7 +135,8 @@ class Top {
     dashboard_.add(session_.rotate());
     const std::string path = default_profile_path(pids_.front());
     try {
-      if (const auto& profile = dashboard_.so_far()) Outputs({path}, std::nullopt).write(*profile);
+      if (const auto& profile = dashboard_.so_far())
+        Outputs({path}, std::nullopt).write(formats::Report(*profile), *profile);
       log::info("wrote " + path);
     } catch (const Error& error) {
       log::error(error.what());
@@ -166,7 +177,11 @@ Command top_command() {
       "  sudo rbpf top -p 1234 --by app --interval 10 >> hot.log   with no terminal, a table for each interval",
       {
           {"-p,--pid", "PID[,PID...]", "The processes to watch", &arguments->pids},
-          {"--by", "VIEW", "The first view: method, line, app, gem, category, pid or thread", &arguments->by},
+          {"--by", "VIEW",
+           "The first view: method, line, app, gem, category, pid, thread, endpoint, job, a tag, or the mode's own "
+           "label: state, exception, syscall",
+           &arguments->by},
+          {"--idle", "", idle_help, &arguments->idle},
           {"-i,--interval", "DURATION", "The time between refreshes (1s)", &arguments->interval},
           {"-d,--duration", "DURATION", "Stop after this long", &arguments->duration},
       },

@@ -79,8 +79,9 @@ class Encoder {
       return fmt::format(R"({{"name":"{}","hue":{},"saturation":{}}})", name, tint.hue, tint.saturation);
     });
     return fmt::format(
-        R"({{"headline":{},"recording":{},"scale":{},"base":{},"origins":{},"methods":{},"frames":{},"labelSets":{},"numbers":"{}"}})",
-        json::quoted(headline(report_)), encode_facts(profile_.metadata), encode_scale(report_.scale),
+        R"({{"headline":{},"idle":{},"recording":{},"scale":{},"base":{},"origins":{},"methods":{},"frames":{},"labelSets":{},"numbers":"{}"}})",
+        json::quoted(headline(report_)), json::quoted(describe_idle(profile_.metadata)),
+        encode_facts(profile_.metadata), encode_scale(report_.scale),
         comparison == nullptr ? "null"
                               : fmt::format(R"({{"recording":{},"scale":{}}})", encode_facts(comparison->base_metadata),
                                             encode_scale(comparison->base_scale)),

@@ -40,6 +40,7 @@ void check_stream(gzFile file) {
 
 void read_input(const std::string& path, std::string& contents, size_t enough) {
   Fd fd(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!fd && errno == ENOENT) throw MissingFile();
   if (!fd) {
     throw os_error("it does not open", errno, errno == EACCES ? "run as its owner, or with sudo" : "check the path");
   }

@@ -60,7 +60,13 @@ class OtlpWriter {
         scope.add_string(scope_name, "rbpf");
         scope.add_string(scope_version, profile_.fact("version"));
       }
-      add_profile({scope_profiles, scope_profiles_profiles}, id);
+      // A profile has one sample type. The number of samples says nothing that the other type does not.
+      for (size_t column = 0; column <= profile_.default_column(); ++column) {
+        if (column < profile_.default_column() && profile_.metadata.sample_types[column].name == "samples") continue;
+        std::string own_id = id;
+        own_id.back() = static_cast<char>(own_id.back() + profile_.default_column() - column);
+        add_profile({scope_profiles, scope_profiles_profiles}, column, own_id);
+      }
     }
     add_dictionary({request, request_dictionary});
     return bytes;
@@ -82,13 +88,13 @@ class OtlpWriter {
     message.add_uint32(value_type_unit, string(type.unit));
   }
 
-  void add_profile(pbf_writer message, const std::string& id) {
+  void add_profile(pbf_writer message, size_t column, const std::string& id) {
     const Metadata& metadata = profile_.metadata;
+    const ValueType& type = metadata.sample_types[column];
     // Receivers know a CPU profile as counts of a period, which is how OpenTelemetry's own profiler sends it.
-    const bool is_cpu = metadata.sample_types.back().name == "cpu" && metadata.period > 0;
+    const bool is_cpu = type.name == "cpu" && metadata.period > 0;
     const int64_t unit = is_cpu ? metadata.period : 1;
-    add_value_type({message, profile_sample_type},
-                   is_cpu ? ValueType{"samples", "count"} : metadata.sample_types.back());
+    add_value_type({message, profile_sample_type}, is_cpu ? ValueType{"samples", "count"} : type);
     add_value_type({message, profile_period_type}, metadata.period_type);
     message.add_int64(profile_period, metadata.period);
     message.add_fixed64(profile_time, metadata.start_ns);
@@ -97,7 +103,8 @@ class OtlpWriter {
     for_each_row(profile_.samples, [&](size_t index, const Sample& row) {
       pbf_writer sample(message, profile_samples);
       sample.add_uint32(sample_stack, stacks_.intern(row.stack));
-      protozero::packed_field_int64(sample, sample_values).add_element((profile_.amount(index) + unit / 2) / unit);
+      protozero::packed_field_int64(sample, sample_values)
+          .add_element((profile_.values(index)[column] + unit / 2) / unit);
       protozero::packed_field_uint32 attributes(sample, sample_attributes);
       for (const Label& label : profile_.label_sets[row.labels]) {
         if (label.text == StringId::empty) continue;

@@ -11,6 +11,7 @@
 #include "rbpf/base/error.h"
 #include "rbpf/base/log.h"
 #include "rbpf/profile/merge.h"
+#include "timeline.h"
 
 namespace rbpf::formats {
 namespace {
@@ -86,9 +87,7 @@ void reading(const std::string& path, Work work) {
   try {
     work();
   } catch (const Error& error) {
-    const std::string_view message = error.what();
-    const size_t split = message.rfind("; ");
-    throw Error(fmt::format("cannot read '{}': {}", path, message.substr(0, split)), message.substr(split + 2));
+    throw error.prefixed(fmt::format("cannot read '{}'", path));
   }
 }
 
@@ -104,6 +103,8 @@ class Merger : SampleSink {
       const std::optional<Interval>& interval = intervals[i];
       if (!interval || overlaps(*interval)) reading(files_[i], [&] { read(files_[i]); });
     }
+    if (deleted_files_ > 0)
+      log::info(fmt::format("{} of the files were deleted before they were read", deleted_files_));
     if (!merged_) return nothing_found();
     if (uncut_files_ > 0) {
       log::info(
@@ -135,21 +136,36 @@ class Merger : SampleSink {
     return file;
   }
 
+  bool load(const std::string& path, size_t enough = SIZE_MAX) {
+    try {
+      read_input(path, contents_, enough);
+      return true;
+    } catch (const MissingFile&) {
+      if (!options_.skips_deleted) throw;
+      return false;
+    }
+  }
+
   /// Empty for a pipe, which can be read only once.
   std::optional<Interval> peek(const std::string& path) {
     std::error_code ignored;
     if (path == "-" || !fs::is_regular_file(path, ignored)) return std::nullopt;
-    read_input(path, contents_, 32);
+    if (!load(path, 32)) return std::nullopt;
     if (const auto interval = leading_interval(contents_)) return note(*interval);
-    read_input(path, contents_);
+    if (!load(path)) return std::nullopt;
     return note_interval(parser_for(path, contents_)->metadata());
   }
 
   void read(const std::string& path) {
-    read_input(path, contents_);
+    if (!load(path)) {
+      ++deleted_files_;
+      return;
+    }
     const auto parser = parser_for(path, contents_);
     Metadata metadata = parser->metadata();
     if (options_.mode && mode_of(metadata) != *options_.mode) return;
+    stretch_column_ = is_timed() ? stretch_column(metadata) : std::nullopt;
+    period_ = metadata.period;
     choose_columns(metadata, parser->default_column());
     if (!merged_) {
       merged_.emplace(Metadata{metadata.sample_types, metadata.period_type, metadata.period});
@@ -206,14 +222,22 @@ class Merger : SampleSink {
   bool wants(int64_t timestamp_ns) override {
     has_timeline_ |= timestamp_ns != 0;
     const int64_t time = timestamp_ns != 0 ? timestamp_ns : middle_;
-    return time >= wanted().start && time < wanted().end;
+    // A stretch that ends too late may still begin in time.
+    return time >= wanted().start && (time < wanted().end || (stretch_column_ && timestamp_ns != 0));
   }
 
-  void add(const Sample& sample, std::span<const int64_t> values) override {
+  void add(const Sample& whole, std::span<const int64_t> values) override {
+    const bool is_stretch = stretch_column_ && whole.timestamp_ns != 0;
+    const Stretch stretch(whole.timestamp_ns, is_stretch ? values[*stretch_column_] : 0, period_);
+    const int64_t from = is_stretch ? stretch.ticks_before(wanted().start) : 0;
+    const int64_t to = is_stretch ? stretch.ticks_before(wanted().end) : 1;
+    if (from >= to) return;
+    const Sample sample{whole.stack, whole.labels, stretch.time_of(to - 1)};
     values_.clear();
     for (const size_t column : columns_) {
-      const int64_t value = values[column];
-      if (value < 0) throw Error("it has a negative value, as a difference does", "compare two profiles with --base");
+      const int64_t value = is_stretch ? stretch.share(values[column], from, to) : values[column];
+      if (values[column] < 0)
+        throw Error("it has a negative value, as a difference does", "compare two profiles with --base");
       if (value > max_total - total_)
         throw Error("its values add up past the limit of 2^62", "check where it came from");
       total_ += value;
@@ -242,6 +266,7 @@ class Merger : SampleSink {
   std::vector<Interval> covered_;
   Duration undated_{};
   size_t uncut_files_ = 0;
+  size_t deleted_files_ = 0;
   int64_t total_ = 0;
 
   // The file being read.
@@ -249,6 +274,8 @@ class Merger : SampleSink {
   std::vector<size_t> columns_;
   std::vector<int64_t> values_;
   int64_t middle_ = 0;
+  int64_t period_ = 0;
+  std::optional<size_t> stretch_column_;
   bool has_timeline_ = false;
 };
 
@@ -259,6 +286,7 @@ std::vector<std::string> list_profiles(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     std::error_code error;
     if (!fs::is_directory(path, error)) {
+      if (path != "-" && error == std::errc::no_such_file_or_directory) reading(path, [] { throw MissingFile(); });
       files.push_back(path);
       continue;
     }

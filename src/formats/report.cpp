@@ -3,6 +3,8 @@
 #include <absl/strings/numbers.h>
 #include <fmt/core.h>
 
+#include "rbpf/analysis/idle.h"
+
 namespace rbpf::formats {
 namespace {
 
@@ -17,7 +19,7 @@ std::string compared_headline(const Comparison& comparison) {
   const Scale& scale = comparison.current_scale;
   const int64_t base = comparison.both.total(comparison.base_scale.column);
   const int64_t current = comparison.both.total(scale.column);
-  const std::string& type = comparison.both.metadata.sample_types.back().name;
+  const std::string_view type = wording_of(comparison.both.metadata).title;
   if (scale.per.empty()) {
     return fmt::format("{}: shares of {} in the base and of {} now", type, with_commas(base), with_commas(current));
   }
@@ -34,28 +36,59 @@ int64_t counter(const Metadata& metadata, const std::string& key) {
 
 }  // namespace
 
-std::string describe_total(const Metadata& metadata, int64_t total, std::optional<int64_t> samples) {
-  const ValueType& type = metadata.sample_types.back();
-  const auto amount = static_cast<double>(total);
-  std::string text = fmt::format("{}: {}", type.name, Scale{.unit = type.unit}.format(amount));
-  if (samples) text += fmt::format(" in {} samples", with_commas(*samples));
-  text += over(metadata);
-  if (type == ValueType{"cpu", "nanoseconds"} && metadata.duration.count() > 0) {
-    text += fmt::format(" ({:.2f} cores)", amount / static_cast<double>(metadata.duration.count()));
+Wording wording_of(const Metadata& metadata) {
+  static constexpr Wording known[] = {
+      {"wall", "wall", "wall", "wall", "threads", "methods that run or wait", "state"},
+      {"gvl", "delay", "GVL delay", "delay", "threads waiting", "methods that held the GVL"},
+      {"alloc", "alloc_objects", "allocated objects", "objects", "per second", "methods that allocate"},
+      {"exceptions", "exceptions", "exceptions", "raises", "per second", "raised at", "exception"},
+      {"syscalls", "syscall_time", "system calls", "time", "", "methods that make them", "syscall"},
+      {"syscalls", "syscalls", "system calls", "calls", "per second", "methods that make them", "syscall"},
+  };
+  const std::string& type = metadata.sample_types.back().name;
+  const auto mode = metadata.facts.find("mode");
+  for (const Wording& wording : known) {
+    if (mode != metadata.facts.end() && wording.mode == mode->second && wording.type == type) return wording;
   }
-  return text;
+  return {"", type, type, type, type == "cpu" ? "cores" : ""};
+}
+
+bool counts_calls(const Metadata& metadata) {
+  return metadata.sample_types.size() > 1 && metadata.sample_types.front().name == "syscalls";
+}
+
+std::string describe_total(const Metadata& metadata, int64_t total, std::optional<int64_t> count) {
+  const Wording wording = wording_of(metadata);
+  const std::string& unit = metadata.sample_types.back().unit;
+  const auto amount = static_cast<double>(total);
+  std::string text = fmt::format("{}: {}", wording.title, Scale{.unit = unit}.format(amount));
+  if (count) text += fmt::format(" in {} {}", with_commas(*count), counts_calls(metadata) ? "calls" : "samples");
+  text += over(metadata);
+  if (wording.rate.empty() || metadata.duration.count() <= 0) return text;
+  const double rate = amount / static_cast<double>(metadata.duration.count());
+  const std::string figure =
+      unit == "nanoseconds" ? fmt::format("{:.2f}", rate) : Scale{.factor = 1e9}.format(rate * 1e9);
+  return fmt::format("{} ({} {})", text, figure, wording.rate);
 }
 
 std::string headline(const Report& report) {
   if (report.comparison != nullptr) return compared_headline(*report.comparison);
   const Profile& profile = report.profile;
   const int64_t total = profile.total(profile.default_column());
-  const bool counts_samples = profile.default_column() > 0 && profile.metadata.sample_types.front().name == "samples";
+  const bool has_count = counts_calls(profile.metadata) ||
+                         (profile.default_column() > 0 && profile.metadata.sample_types.front().name == "samples");
   std::string text =
-      describe_total(profile.metadata, total, counts_samples ? std::optional(profile.total(0)) : std::nullopt);
+      describe_total(profile.metadata, total, has_count ? std::optional(profile.total(0)) : std::nullopt);
   if (!report.scale.per.empty())
     text += fmt::format(", {} per {}", report.scale.format(report.scale(total)), report.scale.per);
   return text;
+}
+
+std::string describe_idle(const Metadata& metadata, std::string_view remedy) {
+  const auto hidden = static_cast<double>(counter(metadata, idle_fact));
+  if (hidden == 0) return "";
+  return fmt::format("Idle threads are hidden ({}); {} shows them",
+                     Scale{.unit = metadata.sample_types.back().unit}.format(hidden), remedy);
 }
 
 std::vector<std::string> losses(const Metadata& metadata) {

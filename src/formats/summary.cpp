@@ -1,8 +1,8 @@
 #include "rbpf/formats/summary.h"
 
+#include <absl/strings/str_cat.h>
 #include <fmt/core.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <ostream>
 
@@ -16,7 +16,10 @@ namespace {
 using namespace analysis;
 using namespace profile;
 
-// With the headings, these fill 24 lines.
+/// With the shell's prompt, 24.
+constexpr size_t screen_lines = 23;
+// The most rows of each table. They get fewer when they do not fit together.
+constexpr size_t label_rows = 6;
 constexpr size_t application_rows = 7;
 constexpr size_t method_rows = 5;
 constexpr size_t category_rows = 3;
@@ -27,120 +30,246 @@ std::span<const Item> first(size_t count, const std::vector<Item>& items) {
   return std::span(items).first(std::min(count, items.size()));
 }
 
-class Summary {
+/// Lines and tables, in order. The tables lose rows until all fit on a screen.
+class Screen {
  public:
-  Summary(const Report& report, std::ostream& out, size_t width)
-      : report_(report),
-        profile_(report.profile),
-        out_(out),
-        width_(width),
-        origins_(find_origins(profile_)),
-        total_(profile_.total(profile_.default_column())) {}
+  explicit Screen(size_t width) : width_(width) {}
 
-  void write() {
-    write_heading();
-    if (profile_.samples.size() == 0) return;
-    if (report_.by) {
-      const Grouping grouping = Grouping::named(profile_, origins_, *report_.by);
-      print(is_comparison() ? change_table(grouping, *report_.by, all_rows) : table(grouping, *report_.by, all_rows),
-            SIZE_MAX);
+  void add(std::string line) { parts_.push_back({std::move(line)}); }
+  /// After an empty line.
+  void add(TextTable table) { parts_.push_back({"", std::move(table)}); }
+
+  /// Breaks the line between items only.
+  void add_list(std::string line, const std::vector<std::string>& items) {
+    if (items.empty()) return;
+    line += items.front();
+    for (const std::string& item : std::span(items).subspan(1)) {
+      const bool fits = line.size() + item.size() + 3 <= width_;
+      if (!fits) add(std::exchange(line, "") + ",");
+      line += (fits ? ", " : "  ") + item;
     }
-    if (report_.annotate) write_annotation(report_, origins_, out_);
-    if (report_.by || report_.annotate) return;
-    is_comparison() ? write_changes() : write_overview();
+    add(std::move(line));
+  }
+
+  void fit() {
+    const auto rows = [](const Part& part) { return part.table.rows.size(); };
+    size_t height = 0;
+    for (const Part& part : parts_) height += 1 + rows(part);
+    for (; height > screen_lines; --height) {
+      // Of equals the last, since what comes first says most.
+      TextTable& longest = std::ranges::max_element(parts_.rbegin(), parts_.rend(), {}, rows)->table;
+      if (longest.rows.size() <= 2) return;
+      longest.rows.pop_back();
+    }
+  }
+
+  void write(std::ostream& out, size_t table_width) const {
+    for (const auto& [line, table] : parts_) {
+      out << line << '\n';
+      if (table.rows.empty()) continue;
+      for (const std::string& row : table.lines(table_width)) out << row << '\n';
+    }
   }
 
  private:
-  bool is_comparison() const { return report_.comparison != nullptr; }
-  /// --app leaves no frame to tell a category by.
-  bool has_categories() const { return !(" " + profile_.fact("filters")).ends_with(" --app"); }
-  std::string amount(int64_t value) const { return report_.scale.format(report_.scale(value)); }
+  struct Part {
+    std::string line;
+    TextTable table;
+  };
+  size_t width_;
+  std::vector<Part> parts_;
+};
 
-  std::string amount_heading() const {
-    const std::string& type = profile_.metadata.sample_types.back().name;
-    return report_.scale.per.empty() ? type : "per " + report_.scale.per;
+class Summary {
+ public:
+  Summary(const Report& report, size_t width)
+      : report_(report),
+        profile_(report.profile),
+        wording_(wording_of(profile_.metadata)),
+        width_(width),
+        screen_(width),
+        origins_(find_origins(profile_)),
+        total_(profile_.total(profile_.default_column())) {}
+
+  void write(std::ostream& out) {
+    add_heading();
+    if (profile_.samples.size() == 0) return screen_.write(out, width_);
+    if (!report_.by && !report_.annotate) {
+      is_comparison() ? add_changes() : add_overview();
+      screen_.fit();
+      return screen_.write(out, width_);
+    }
+    if (report_.by) {
+      const Grouping grouping = Grouping::named(profile_, origins_, *report_.by);
+      screen_.add(is_comparison() ? change_table(grouping, *report_.by, all_rows)
+                                  : table(grouping, *report_.by, all_rows));
+    }
+    screen_.write(out, SIZE_MAX);
+    if (report_.annotate) write_annotation(report_, origins_, out);
   }
 
-  void write_heading() {
-    out_ << headline(report_) << '\n';
+ private:
+  using Cells = std::vector<std::string>;
+
+  bool is_comparison() const { return report_.comparison != nullptr; }
+  bool has_states() const { return wording_.label == "state"; }
+  /// --app leaves no frame to tell a category by.
+  bool has_categories() const { return !(" " + profile_.fact("filters")).ends_with(" --app"); }
+
+  void add_heading() {
+    screen_.add(headline(report_));
     std::vector<std::string> facts;
     if (profile_.metadata.start_ns != 0) facts.push_back(format_moment(profile_.metadata.start_ns));
     if (const std::string ruby = profile_.fact("ruby_version"); !ruby.empty()) facts.push_back("Ruby " + ruby);
     if (const size_t count = count_processes(); count > 1) facts.push_back(fmt::format("{} processes", count));
     if (const std::string root = profile_.fact("app_root"); !root.empty()) facts.push_back("application in " + root);
     if (const std::string filters = profile_.fact("filters"); !filters.empty()) facts.push_back(filters);
-    print_list("", facts);
-    print_list("Incomplete: ", losses(profile_.metadata));
-    if (is_comparison()) print_list("Incomplete base: ", losses(report_.comparison->base_metadata));
+    screen_.add_list("", facts);
+    screen_.add_list("Incomplete: ", losses(profile_.metadata));
+    if (is_comparison()) screen_.add_list("Incomplete base: ", losses(report_.comparison->base_metadata));
+    if (std::string idle = describe_idle(profile_.metadata); !idle.empty()) screen_.add(std::move(idle));
   }
 
-  size_t count_processes() const {
-    if (is_comparison()) return 0;
-    return std::ranges::count_if(Grouping(profile_, "pid").rows(),
-                                 [](const Row& row) { return row.group.name != "(none)"; });
-  }
+  size_t count_processes() const { return is_comparison() ? 0 : Grouping(profile_, "pid").named_rows().size(); }
 
-  void write_overview() {
-    const Grouping categories(profile_, origins_, By::category);
-    write_application_lines(categories);
-    if (has_categories()) {
-      std::vector<std::string> shares;
-      for (const Row& row : categories.rows()) shares.push_back(row.group.name + " " + percent(row.self, total_));
-      out_ << '\n';
-      print_list("By category: ", shares);
+  /// The labels that get a table, with its title.
+  std::vector<std::pair<Grouping, std::string>> leading_labels() const {
+    std::vector<std::pair<Grouping, std::string>> found;
+    const auto has = [&](const char* key) { return Grouping(profile_, key).groups().size() > 1; };
+    if (const bool endpoints = has("endpoint"), jobs = has("job"); endpoints || jobs) {
+      found.emplace_back(Grouping(profile_, std::array<std::string, 2>{"endpoint", "job"}),
+                         fmt::format("{}{}{}{}", endpoints ? "endpoints" : "", endpoints && jobs ? " and " : "",
+                                     jobs ? "jobs" : "", wording_.mode == "gvl" ? " that held the GVL" : ""));
     }
-    print(table(Grouping(profile_, origins_, By::method), "hottest methods", method_rows), width_);
+    if (const std::string label(wording_.label); !label.empty() && !has_states() && has(label.c_str())) {
+      found.emplace_back(Grouping(profile_, label), label);
+    }
+    return found;
   }
 
-  void write_application_lines(const Grouping& categories) {
+  void add_overview() {
     const Grouping lines(profile_, origins_, By::application_line);
-    std::vector<Row> rows = lines.rows();
-    std::erase_if(rows, [](const Row& row) { return row.group.name == outside_application; });
+    const Grouping categories(profile_, origins_, By::category);
+    const Grouping states(profile_, "state");
+    for (const auto& [grouping, title] : leading_labels()) add_labels(grouping, title, lines, states);
+    add_application_lines(lines, categories, states);
+
+    if (has_states() || has_categories() || wording_.mode == "gvl") screen_.add("");
+    if (has_states()) add_shares("By state: ", states.rows());
+    if (wording_.mode == "gvl") add_shares("Held by thread: ", first(4, Grouping(profile_, "thread").named_rows()));
+    if (has_categories()) add_shares("By category: ", categories.rows());
+    if (has_states()) add_advice_on_states(states);
+    if (profile_.fact("mode") == "cpu" && wording_.type == "cpu") add_advice_on_waiting();
+
+    // Nearly every exception's leaf is Kernel#raise.
+    const By leaves = wording_.mode == "exceptions" ? By::line : By::method;
+    screen_.add(table(Grouping(profile_, origins_, leaves), std::string(wording_.methods), method_rows));
+  }
+
+  void add_shares(const std::string& title, std::span<const Row> rows) {
+    std::vector<std::string> shares;
+    for (const Row& row : rows) shares.push_back(row.group.name + " " + percent(row.self, total_));
+    screen_.add_list(title, shares);
+  }
+
+  void add_advice_on_states(const Grouping& states) {
+    for (const Row& row : states.rows()) {
+      if (row.self < total_ / 10) return;
+      if (row.group.name == "gvl") return screen_.add("Threads waited for the GVL; --mode gvl shows who held it");
+      if (row.group.name == "runnable")
+        return screen_.add("Threads waited for a CPU: the machine is overloaded, or their cgroup is throttled");
+    }
+  }
+
+  void add_advice_on_waiting() {
+    const int64_t duration = profile_.metadata.duration.count();
+    if (!profile_.fact("filters").empty() || duration < 1'000'000'000) return;
+    const std::vector<Row> threads = Grouping(profile_, "tid").named_rows();
+    if (threads.empty() || threads.front().self >= duration / 2) return;
+    screen_.add(fmt::format("No thread ran for more than {} of the time; --mode wall shows the waiting",
+                            percent(threads.front().self, duration)));
+  }
+
+  /// An empty table, whose first columns are those of `figures`.
+  TextTable start_table(const std::string& share, const Cells& texts) const {
+    Cells heading = {share, report_.scale.per.empty() ? std::string(wording_.column) : "per " + report_.scale.per};
+    if (counts_calls(profile_.metadata)) heading.emplace_back("calls");
+    const size_t figure_columns = heading.size();
+    heading.insert(heading.end(), texts.begin(), texts.end());
+    return {figure_columns, {heading}};
+  }
+
+  Cells figures(const Row& row, const Cells& texts) const {
+    const Scale& scale = report_.scale;
+    Cells cells = {percent(row.self, total_), scale.format(scale(row.self))};
+    if (counts_calls(profile_.metadata)) cells.push_back(Scale{.factor = scale.factor}.format(scale(row.count)));
+    cells.insert(cells.end(), texts.begin(), texts.end());
+    return cells;
+  }
+
+  static std::string mostly(const Grouping& parts, const Grouping& grouping, const Row& row) {
+    const std::optional<Row> part = parts.largest_within(grouping, row.group);
+    return part ? part->group.name : "";
+  }
+
+  void add_labels(const Grouping& grouping, const std::string& title, const Grouping& lines, const Grouping& states) {
+    Cells heading = {title, "your top line in it"};
+    if (has_states()) heading.emplace_back("mostly");
+    TextTable table = start_table("share", heading);
+    const std::vector<Row> rows = grouping.named_rows();
+    for (const Row& row : first(label_rows, rows)) {
+      const std::optional<Row> line = lines.largest_within(grouping, row.group);
+      Cells texts = {row.group.name,
+                     line ? fmt::format("{} ({})", line->group.place, percent(line->self, row.self)) : ""};
+      if (has_states()) texts.push_back(mostly(states, grouping, row));
+      table.rows.push_back(figures(row, texts));
+    }
+    screen_.add(std::move(table));
+  }
+
+  void add_application_lines(const Grouping& lines, const Grouping& categories, const Grouping& states) {
+    const std::vector<Row> rows = lines.named_rows();
     if (rows.empty()) {
-      out_ << "\nNo frame is the application's own. Name its directory with --app-root.\n";
+      screen_.add("");
+      screen_.add("No frame is the application's own. Name its directory with --app-root.");
       return;
     }
-    TextTable table{
-        2, {{"share", amount_heading(), "your lines, with what they call", "", has_categories() ? "mostly" : ""}}};
+    TextTable table = start_table(
+        "share", {wording_.mode == "gvl" ? "your lines that held the GVL" : "your lines, with what they call", "",
+                  has_categories() || has_states() ? "mostly" : ""});
     for (const Row& row : first(application_rows, rows)) {
-      table.rows.push_back({percent(row.self, total_), amount(row.self), row.group.place, row.group.name,
-                            has_categories() ? main_category(lines, row.group, categories) : ""});
+      const std::string state = has_states() ? mostly(states, lines, row) : "";
+      const std::string category = has_categories() ? mostly(categories, lines, row) : "";
+      const char* comma = state.empty() || category.empty() ? "" : ", ";
+      table.rows.push_back(figures(row, {row.group.place, row.group.name, absl::StrCat(state, comma, category)}));
     }
-    print(table, width_);
-  }
-
-  std::string main_category(const Grouping& lines, const Group& line, const Grouping& categories) const {
-    const auto id = lines.groups().find(line);
-    std::map<GroupId, int64_t> amounts;
-    for (size_t i = 0; i < profile_.samples.size(); ++i) {
-      if (lines.of_sample(i) == id) amounts[categories.of_sample(i)] += profile_.amount(i);
-    }
-    return categories.groups()[std::ranges::max_element(amounts, {}, [](auto entry) { return entry.second; })->first]
-        .name;
+    screen_.add(std::move(table));
   }
 
   TextTable table(const Grouping& grouping, const std::string& title, size_t limit) const {
     const bool totals = grouping.has_totals();
-    TextTable table{totals ? 3U : 2U, {{totals ? "self" : "share", amount_heading(), title, ""}}};
-    if (totals) table.rows[0].insert(table.rows[0].begin() + 2, "total");
+    TextTable table = totals ? start_table("self", {"total", title, ""}) : start_table("share", {title, ""});
+    table.figure_columns += totals ? 1 : 0;
     const std::vector<Row> rows = grouping.rows();
     for (const Row& row : first(limit, rows)) {
       if (row.self == 0 && limit != all_rows) break;
-      std::vector<std::string> cells = {percent(row.self, total_), amount(row.self), row.group.name, row.group.place};
-      if (totals) cells.insert(cells.begin() + 2, percent(row.total, total_));
-      table.rows.push_back(std::move(cells));
+      const auto& [name, place] = row.group;
+      table.rows.push_back(figures(row, totals ? Cells{percent(row.total, total_), name, place} : Cells{name, place}));
     }
     return table;
   }
 
-  void write_changes() {
+  void add_changes() {
+    for (const auto& [grouping, title] : leading_labels()) screen_.add(change_table(grouping, title, method_rows));
     // Lines move between releases, and methods do not.
-    print(change_table(Grouping(profile_, origins_, By::application_method), "your methods, with what they call",
-                       method_rows),
-          width_);
-    if (has_categories())
-      print(change_table(Grouping(profile_, origins_, By::category), "category", category_rows), width_);
-    print(change_table(Grouping(profile_, origins_, By::method), "all methods, by self", method_rows), width_);
+    screen_.add(change_table(Grouping(profile_, origins_, By::application_method), "your methods, with what they call",
+                             method_rows));
+    if (has_states()) {
+      screen_.add(change_table(Grouping(profile_, "state"), "state", category_rows));
+    } else if (has_categories()) {
+      screen_.add(change_table(Grouping(profile_, origins_, By::category), "category", category_rows));
+    }
+    screen_.add(change_table(Grouping(profile_, origins_, By::method), "all methods, by self", method_rows));
   }
 
   TextTable change_table(const Grouping& grouping, const std::string& title, size_t limit) const {
@@ -157,38 +286,22 @@ class Summary {
     return table;
   }
 
-  void print(const TextTable& table, size_t width) {
-    out_ << '\n';
-    for (const std::string& line : table.lines(width)) out_ << line << '\n';
-  }
-
-  /// Breaks the line between items only.
-  void print_list(std::string line, const std::vector<std::string>& items) {
-    if (items.empty()) return;
-    line += items.front();
-    for (const std::string& item : std::span(items).subspan(1)) {
-      const bool fits = line.size() + item.size() + 3 <= width_;
-      if (!fits) out_ << std::exchange(line, "") << ",\n";
-      line += (fits ? ", " : "  ") + item;
-    }
-    out_ << line << '\n';
-  }
-
   const Report& report_;
   const Profile& profile_;
-  std::ostream& out_;
+  Wording wording_;
   size_t width_;
+  Screen screen_;
   Origins origins_;
   int64_t total_;
 };
 
 }  // namespace
 
-size_t stdout_width() {
+size_t terminal_width(int fd) {
   winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : file_width;
+  return ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : file_width;
 }
 
-void write_summary(const Report& report, std::ostream& out, size_t width) { Summary(report, out, width).write(); }
+void write_summary(const Report& report, std::ostream& out, size_t width) { Summary(report, width).write(out); }
 
 }  // namespace rbpf::formats

@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 #include <fmt/core.h>
 
+#include "rbpf/analysis/idle.h"
 #include "rbpf/analysis/scale.h"
 #include "rbpf/base/error.h"
 #include "rbpf/formats/report.h"
@@ -15,40 +16,42 @@ namespace {
 using namespace analysis;
 using namespace profile;
 
-struct View {
-  char key;
-  std::string_view name;
-  std::string_view title;
-  By by;
-  std::string_view label;  ///< used in place of `by` if not empty
-};
-
-constexpr View views[] = {
-    {'m', "method", "method", By::method},
-    {'l', "line", "line", By::line},
-    {'a', "app", "your lines, with what they call", By::application_line},
-    {'g', "gem", "gem", By::gem},
-    {'c', "category", "category", By::category},
-    {'p', "pid", "process (Enter shows one alone)", {}, "pid"},
-    {'t', "thread", "thread (Enter shows one alone)", {}, "tid"},
-};
+constexpr const char* narrows = " (Enter shows one alone)";
 
 }  // namespace
 
-Dashboard::Dashboard(std::string_view view) : view_(std::ranges::find(views, view, &View::name) - views) {
-  if (view_ == std::size(views)) {
-    throw UsageError(fmt::format("there is no view '{}'", view),
-                     "choose method, line, app, gem, category, pid or thread");
+Dashboard::Dashboard(std::string_view view, const std::vector<std::string>& labels, bool shows_idle)
+    : views_{{'m', "method", "method", By::method},
+             {'l', "line", "line", By::line},
+             {'a', "app", "your lines, with what they call", By::application_line},
+             {'g', "gem", "gem", By::gem},
+             {'c', "category", "category", By::category},
+             {'p', "pid", "process", {}, "pid"},
+             {'t', "thread", "thread", {}, "tid"},
+             {'e', "endpoint", "endpoint", {}, "endpoint"},
+             {'j', "job", "job", {}, "job"}},
+      shows_idle_(shows_idle) {
+  for (const std::string& label : labels) views_.push_back({'b', label, label, {}, label});
+  view_ = std::ranges::find(views_, view, &View::name) - views_.begin();
+  if (view_ == views_.size()) {
+    const auto name = [](std::string* text, const View& each) { *text += each.name; };
+    throw UsageError(fmt::format("there is no view '{}'", view), "choose one of " + absl::StrJoin(views_, ", ", name));
   }
 }
 
-void Dashboard::add(const Profile& window) {
+void Dashboard::add(Profile window) {
+  Metadata known{.facts = {{"app_root", app_root_}}};
+  merge(known, window.metadata);
+  const bool has_new_root = std::exchange(app_root_, known.facts["app_root"]) != known.facts["app_root"];
+  if (!app_root_.empty()) window.metadata.facts["app_root"] = app_root_;
+
   if (!so_far_)
     so_far_.emplace(Metadata{window.metadata.sample_types, window.metadata.period_type, window.metadata.period});
   merge(*so_far_, window);
   if (paused_) return;
+  if (has_new_root) return recount();
   tally_.metadata = so_far_->metadata;
-  scope_.where.empty() ? count(window) : count(filter(window, scope_));
+  count(window);
 }
 
 void Dashboard::reset() {
@@ -56,20 +59,30 @@ void Dashboard::reset() {
   recount();
 }
 
-void Dashboard::count(const Profile& profile) {
-  const View& view = views[view_];
+void Dashboard::count(const Profile& whole) {
+  const std::optional<Profile> busy = shows_idle_ ? std::nullopt : without_idle(whole);
+  if (busy) tally_.idle += whole.total(whole.default_column()) - busy->total(whole.default_column());
+  tally_.metadata.facts[idle_fact] = std::to_string(tally_.idle);
+  const Profile& shown = busy ? *busy : whole;
+  scope_.where.empty() ? count_shown(shown) : count_shown(filter(shown, scope_));
+}
+
+void Dashboard::count_shown(const Profile& profile) {
+  const View& view = views_[view_];
   const Origins origins = find_origins(profile);
-  const Grouping grouping =
-      view.label.empty() ? Grouping(profile, origins, view.by) : Grouping(profile, std::string(view.label));
+  const Grouping grouping = view.label.empty() ? Grouping(profile, origins, view.by) : Grouping(profile, view.label);
   tally_.has_totals = grouping.has_totals();
   for (const Row& row : grouping.rows()) {
     Row& sum = tally_.rows[row.group];
-    sum = {row.group, sum.self + row.self, sum.total + row.total};
+    sum = {row.group, sum.self + row.self, sum.total + row.total, sum.count + row.count};
     tally_.total += row.self;
+    tally_.count += row.count;
   }
   for (const Row& row : Grouping(profile, origins, By::category).rows()) {
     if (row.group.name == gc_category) tally_.gc += row.self;
   }
+  if (formats::wording_of(profile.metadata).label != "state") return;
+  for (const Row& row : Grouping(profile, "state").rows()) tally_.states[row.group.name] += row.self;
 }
 
 void Dashboard::recount() {
@@ -77,15 +90,25 @@ void Dashboard::recount() {
   selected_ = 0;
   if (!so_far_) return;
   tally_.metadata = so_far_->metadata;
-  scope_.where.empty() ? count(*so_far_) : count(filter(*so_far_, scope_));
+  count(*so_far_);
+}
+
+/// Views that share a key take turns.
+void Dashboard::show_next(int key) {
+  for (size_t step = 1; step <= views_.size(); ++step) {
+    const size_t next = (view_ + step) % views_.size();
+    if (views_[next].key != key) continue;
+    view_ = next;
+    return recount();
+  }
 }
 
 void Dashboard::narrow_to_selected() {
-  const std::string label(views[view_].label);
+  const std::string& label = views_[view_].label;
   const auto rows = sorted_rows();
   if (label.empty() || selected_ >= rows.size()) return;
   const Group& group = rows[selected_]->group;
-  scope_.where = {{label, {group.name}}};
+  scope_.where = {{label, {group.name == "(none)" ? "" : group.name}}};
   scope_name_ = fmt::format("{} {}{}", label, group.name, group.place.empty() ? "" : ", " + group.place);
   view_ = 0;
   recount();
@@ -100,6 +123,9 @@ void Dashboard::press(int key) {
       paused_ = !paused_;
       if (!paused_) recount();
       return;
+    case 'i':
+      shows_idle_ = !shows_idle_;
+      return recount();
     case 'r':
       return reset();
     case key_enter:
@@ -116,10 +142,7 @@ void Dashboard::press(int key) {
       selected_ = std::min(selected_ + (key == key_down ? 1 : page_rows_), std::max<size_t>(tally_.rows.size(), 1) - 1);
       return;
     default:
-      if (const View* view = std::ranges::find(views, key, &View::key); view != std::end(views)) {
-        view_ = view - views;
-        recount();
-      }
+      show_next(key);
   }
 }
 
@@ -136,9 +159,17 @@ std::vector<const Row*> Dashboard::sorted_rows() const {
 std::vector<std::string> Dashboard::heading() const {
   const Metadata& metadata = tally_.metadata;
   if (metadata.sample_types.empty()) return {"Waiting for samples"};
-  std::vector<std::string> lines = {fmt::format("{}, GC {}{}",
-                                                formats::describe_total(metadata, tally_.total, std::nullopt),
-                                                percent(tally_.gc, tally_.total), paused_ ? "  PAUSED" : "")};
+  const bool has_calls = formats::counts_calls(metadata);
+  std::vector<std::string> lines = {
+      formats::describe_total(metadata, tally_.total, has_calls ? std::optional(tally_.count) : std::nullopt)};
+  if (metadata.sample_types.back().unit == "nanoseconds" && !has_calls)
+    lines[0] += ", GC " + percent(tally_.gc, tally_.total);
+  if (paused_) lines[0] += "  PAUSED";
+  const auto share = [&](std::string* text, const auto& state) {
+    *text += state.first + " " + percent(state.second, tally_.total);
+  };
+  if (!tally_.states.empty()) lines.push_back("By state: " + absl::StrJoin(tally_.states, ", ", share));
+  if (tally_.idle > 0) lines.push_back(formats::describe_idle(metadata, "i or --idle"));
   if (!scope_.where.empty()) lines.push_back(fmt::format("Only {} (Esc shows all)", scope_name_));
   if (const auto losses = formats::losses(metadata); !losses.empty())
     lines.push_back("Incomplete: " + absl::StrJoin(losses, ", "));
@@ -149,29 +180,33 @@ Page Dashboard::page(size_t width, size_t height) {
   Page page{heading()};
   if (tally_.metadata.sample_types.empty()) return page;
   if (tally_.rows.empty()) {
-    page.heading.emplace_back("No samples: the processes are idle.");
+    page.heading.emplace_back(tally_.metadata.sample_types.back().name == "cpu" || tally_.idle > 0
+                                  ? "No samples: the processes are idle."
+                                  : "No samples yet.");
     return page;
   }
   page_rows_ = std::max(height, page.heading.size() + 2) - page.heading.size() - 1;
   first_shown_ = std::clamp(first_shown_, selected_ - std::min(selected_, page_rows_ - 1), selected_);
 
-  const ValueType& type = tally_.metadata.sample_types.back();
-  const Scale scale{.unit = type.unit};
+  const View& view = views_[view_];
+  const Scale scale{.unit = tally_.metadata.sample_types.back().unit};
   const bool totals = tally_.has_totals;
-  formats::TextTable table{3,
-                           {{!totals     ? "share"
-                             : by_total_ ? "self"
-                                         : "*self",
-                             type.name,
-                             !totals     ? ""
-                             : by_total_ ? "*total"
-                                         : "total",
-                             std::string(views[view_].title), ""}}};
+  const bool has_calls = formats::counts_calls(tally_.metadata);
+  formats::TextTable table{has_calls ? 4U : 3U};
+  const auto add_row = [&](std::vector<std::string> cells, const std::string& calls) {
+    if (has_calls) cells.insert(cells.begin() + 2, calls);
+    table.rows.push_back(std::move(cells));
+  };
+  const auto sorted = [&](const std::string& name) { return by_total_ == (name == "total") ? "*" + name : name; };
+  add_row({totals ? sorted("self") : "share", std::string(formats::wording_of(tally_.metadata).column),
+           totals ? sorted("total") : "", view.title + (view.label.empty() ? "" : narrows), ""},
+          "calls");
   const auto rows = sorted_rows();
   for (size_t i = first_shown_; i < std::min(rows.size(), first_shown_ + page_rows_); ++i) {
-    const auto& [group, self, total] = *rows[i];
-    table.rows.push_back({percent(self, tally_.total), scale.format(scale(self)),
-                          totals ? percent(total, tally_.total) : "", group.name, group.place});
+    const auto& [group, self, total, count] = *rows[i];
+    add_row({percent(self, tally_.total), scale.format(scale(self)), totals ? percent(total, tally_.total) : "",
+             group.name, group.place},
+            with_commas(count));
   }
   page.table = table.lines(width);
   page.selected = selected_ - first_shown_ + 1;

@@ -14,8 +14,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   if (write(file.get(), data, size) < 0) return 0;
   try {
     std::ostringstream summary;
-    rbpf::formats::write_summary(rbpf::formats::read_profiles({"/proc/self/fd/" + std::to_string(file.get())}),
-                                 summary);
+    const auto profile = rbpf::formats::read_profiles({"/proc/self/fd/" + std::to_string(file.get())});
+    rbpf::formats::write_summary(rbpf::formats::Report(profile), summary);
   } catch (const rbpf::Error&) {
   }
   return 0;

@@ -22,6 +22,7 @@ class ReportTest < ReportingTest
        7.0%  70.0 ms  app/models/order.rb:2                   Order#total            application
 
       By category: database driver 40.0%, application 25.0%, ORM 20.0%, GC 10.0%, other gems 5.0%
+      No thread ran for more than 7.5% of the time; --mode wall shows the waiting
 
        self      cpu  total  hottest methods
       40.0%   400 ms  40.0%  PG::Connection#exec
@@ -30,6 +31,51 @@ class ReportTest < ReportingTest
       10.0%   100 ms  10.0%  (marking)
        7.0%  70.0 ms   7.0%  Set#add                  set.rb
     TEXT
+  end
+
+  def write_wall_profile
+    pool = [SERVE, "Thread::ConditionVariable#wait"]
+    list = "OrdersController#index@/shop/app/controllers/orders_controller.rb@9"
+    write_profile("wall.pb.gz",
+                  [[pool, 9000, { "state" => "blocked" }],
+                   [[SERVE, "#{SHOW}@3", *FIND, "PG::Connection#exec"], 600, { "state" => "blocked", "endpoint" => "Orders#show" }],
+                   [[SERVE, "#{SHOW}@4"], 150, { "state" => "running", "endpoint" => "Orders#show" }],
+                   [[SERVE, list], 250, { "state" => "gvl", "endpoint" => "Orders#index" }]], type: "wall")
+  end
+
+  def test_a_wall_summary_leads_with_the_slow_query
+    assert_equal <<~TEXT, execute!({ "TZ" => "UTC" }, RBPF, "report", write_wall_profile).out
+      wall: 1.00 s in 1,000 samples over 10.0 s (0.10 threads)
+      2027-01-02 12:00:00 UTC, Ruby 3.3.6, application in /shop
+      Idle threads are hidden (9.00 s); --idle shows them
+
+      share    wall  endpoints     your top line in it                              mostly
+      75.0%  750 ms  Orders#show   app/controllers/orders_controller.rb:3 (80.0%)   blocked
+      25.0%  250 ms  Orders#index  app/controllers/orders_controller.rb:9 (100.0%)  gvl
+
+      share    wall  your lines, with what they call                                 mostly
+      60.0%  600 ms  app/controllers/orders_controller.rb:3  OrdersController#show   blocked, database driver
+      25.0%  250 ms  app/controllers/orders_controller.rb:9  OrdersController#index  gvl, application
+      15.0%  150 ms  app/controllers/orders_controller.rb:4  OrdersController#show   running, application
+
+      By state: blocked 60.0%, gvl 25.0%, running 15.0%
+      By category: database driver 60.0%, application 40.0%
+      Threads waited for the GVL; --mode gvl shows who held it
+
+       self    wall  total  methods that run or wait
+      60.0%  600 ms  60.0%  PG::Connection#exec
+      25.0%  250 ms  25.0%  OrdersController#index    app/controllers/orders_controller.rb
+      15.0%  150 ms  75.0%  OrdersController#show     app/controllers/orders_controller.rb
+    TEXT
+  end
+
+  def test_only_views_hide_idle_threads
+    report(write_wall_profile, "--app", *%w[a.svg a.html a.txt a.folded a.pb.gz].flat_map { ["-o", _1] })
+    %w[a.svg a.html a.txt].each { assert_match(/wall: 1.00 s.*Idle threads are hidden \(9.00 s\)/m, File.read(scratch(_1))) }
+    assert_equal 10_000, File.readlines(scratch("a.folded")).sum { Integer(_1[/\d+$/]) }
+    assert_equal 10_000, Profile.new(scratch("a.pb.gz")).count
+    assert_match(/\Awall: 10.0 s .*\n.*\n\n/, report("wall.pb.gz", "--idle"))
+    assert_match(/\Awall per second: 100 ms in the base.*Orders#show/m, report("wall.pb.gz", "--base", "wall.pb.gz"))
   end
 
   def test_the_summary_shows_losses

@@ -99,6 +99,30 @@ class ViewersTest < ReportingTest
     end
   end
 
+  def test_firefox_profiler_shows_states_and_cuts_a_stretch
+    at = ->(millisecond, state) { WEB.merge("state" => state, "timestamp_ns" => START + millisecond * MILLISECOND) }
+    write_profile("shop.pb.gz",
+                  [*(1..100).map { [[SERVE, _1 > 80 ? "(garbage collection)" : "work"], 1, at.call(_1, "running")] },
+                   [[SERVE, "query"], 600, at.call(700, "blocked")], [[SERVE, "query"], 200, at.call(900, "gvl")]],
+                  type: "wall", seconds: 1)
+    assert_equal 900, File.readlines(scratch(convert("a.folded"))).sum { Integer(_1[/\d+$/]) }
+    assert_equal 900 * MILLISECOND, JSON.parse(File.read(scratch(convert("a.speedscope.json"))))["profiles"][0]["weights"].sum
+    in_firefox_profiler(convert("a.firefox.json")) do |query|
+      assert_equal({ "query" => 800, "work" => 80, "(garbage collection)" => 20 }, self_counts(query, "t-0"))
+      markers = query.call("thread", "markers", "--thread", "t-0")["byType"].flat_map { _1["topMarkers"] }
+      # The viewer's clock starts at the first sample.
+      assert_equal [["GC", 79, 20], ["blocked", 99, 600], ["waiting for the GVL", 699, 200]],
+                   markers.map { _1.values_at("label", "start", "duration") }
+      categories = query.call("thread", "samples", "--thread", "t-0")["categoryBreakdown"]["categories"]
+      assert_equal({ "blocked" => 600, "waiting for the GVL" => 200, "C method" => 80, "GC" => 20 },
+                   categories.to_h { _1.values_at("name", "samples") })
+      query.call("zoom", "push", "0.0495,0.2995")
+      counts = self_counts(query, "t-0")
+      assert_in_delta 200, counts["query"], 2
+      assert_equal 30, counts["work"]
+    end
+  end
+
   def test_firefox_profiler_has_a_timeline_for_each_thread
     samples = Array.new(1000) do |millisecond|
       labels = (millisecond % 10 == 0 ? JOBS : WEB).merge("timestamp_ns" => START + millisecond * MILLISECOND)

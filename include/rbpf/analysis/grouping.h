@@ -33,6 +33,7 @@ struct Row {
   Group group;
   int64_t self = 0;   ///< charged to this group; adds up to the profile's total
   int64_t total = 0;  ///< with this group anywhere on the stack, once however often it is there
+  int64_t count = 0;  ///< as `self`, but of the first sample type: samples or calls
 };
 
 class Grouping {
@@ -41,7 +42,9 @@ class Grouping {
 
   Grouping(const profile::Profile& profile, const Origins& origins, By by);
   /// By the value of a label. A `tid` has the name of its thread and its process as its place.
-  Grouping(const profile::Profile& profile, const std::string& label);
+  Grouping(const profile::Profile& profile, const std::string& label) : Grouping(profile, std::span(&label, 1)) {}
+  /// By the first of these labels that a sample has.
+  Grouping(const profile::Profile& profile, std::span<const std::string> labels);
   /// By "method", "line", "file", "gem", "category" or else a label. Throws UsageError if no sample has that label.
   static Grouping named(const profile::Profile& profile, const Origins& origins, const std::string& key);
 
@@ -56,6 +59,10 @@ class Grouping {
   Amounts total(size_t column) const;
   /// The groups that have any of the default sample type, the largest self amount first.
   std::vector<Row> rows() const;
+  /// The same, less the group `none`.
+  std::vector<Row> named_rows() const;
+  /// Of the samples that `other` puts in `group`, the largest part that has a group here.
+  std::optional<Row> largest_within(const Grouping& other, const Group& group) const;
 
  private:
   const profile::Profile& profile_;

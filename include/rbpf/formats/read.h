@@ -29,9 +29,11 @@ struct ReadOptions {
   std::optional<std::string> mode;
   /// Becomes the default sample type.
   std::optional<std::string> sample_type;
+  /// Passes over a file that has been deleted since it was listed, as an agent's oldest are.
+  bool skips_deleted = false;
 };
 
-/// Replaces each directory with the profiles below it. Throws if it has none.
+/// Replaces each directory with the profiles below it. Throws if it has none, or if a path leads nowhere.
 std::vector<std::string> list_profiles(const std::vector<std::string>& paths);
 
 /// "-" is standard input. The duration is the time that the files cover, without gaps or overlaps. An error names the

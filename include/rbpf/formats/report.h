@@ -27,11 +27,31 @@ struct Report {
   std::optional<std::string> source_root;
 };
 
-/// "cpu: 12.3 s in 1,218 samples over 10.0 s (1.23 cores)".
-std::string describe_total(const profile::Metadata& metadata, int64_t total, std::optional<int64_t> samples);
+/// What a mode's figures are called.
+struct Wording {
+  std::string_view mode;
+  std::string_view type;    ///< the sample type that is shown
+  std::string_view title;   ///< of the headline
+  std::string_view column;  ///< the heading of amounts
+  std::string_view rate;    ///< what the amount in one second is, or for a time, the time in one unit of time
+  std::string_view methods = "hottest methods";
+  std::string_view label;  ///< the one that the mode adds to each sample
+};
+
+/// It may refer to `metadata`.
+Wording wording_of(const profile::Metadata& metadata);
+
+/// Whether a time is shown, and the first sample type counts the calls that took it.
+bool counts_calls(const profile::Metadata& metadata);
+
+/// "cpu: 12.3 s in 1,218 samples over 10.0 s (1.23 cores)". `count` is of the first sample type.
+std::string describe_total(const profile::Metadata& metadata, int64_t total, std::optional<int64_t> count);
 
 /// That for a whole report, or both sides of a comparison.
 std::string headline(const Report& report);
+
+/// "Idle threads are hidden (41.2 s); --idle shows them". Empty if none are.
+std::string describe_idle(const profile::Metadata& metadata, std::string_view remedy = "--idle");
 
 /// "lost samples: 3", "truncated stacks: 12" and so on. Empty if the recording is complete.
 std::vector<std::string> losses(const profile::Metadata& metadata);

@@ -22,10 +22,12 @@ struct Page {
 
 class Dashboard {
  public:
-  /// `view` is the first to be shown. Throws UsageError if there is none of that name.
-  explicit Dashboard(std::string_view view = "method");
+  /// `view` is the first to be shown. Throws UsageError if there is none of that name. Each of `labels`, such as
+  /// "state" or a tag, gets a view too.
+  explicit Dashboard(std::string_view view = "method", const std::vector<std::string>& labels = {},
+                     bool shows_idle = false);
 
-  void add(const profile::Profile& window);
+  void add(profile::Profile window);
   void reset();
   /// Keys that it does not know change nothing.
   void press(int key);
@@ -37,25 +39,42 @@ class Dashboard {
 
   static constexpr std::string_view key_help[] = {
       "m methods  l lines  a your lines  g gems  c categories  p processes  t threads",
+      "e endpoints  j jobs  b next label  i idle threads",
       "s self or total  Space pause  r reset  w write the profile  q quit"};
 
  private:
+  struct View {
+    char key;
+    std::string name;
+    std::string title;
+    analysis::By by;
+    std::string label;  ///< used in place of `by` if not empty
+  };
+
   /// Sums add up, so a refresh costs what its window does, however long `top` has run.
   struct Tally {
     std::map<analysis::Group, analysis::Row> rows;
+    std::map<std::string, int64_t> states;
     int64_t total = 0;
+    int64_t count = 0;
     int64_t gc = 0;
+    int64_t idle = 0;
     bool has_totals = false;
     profile::Metadata metadata;
   };
 
-  void count(const profile::Profile& profile);
+  void count(const profile::Profile& whole);
+  void count_shown(const profile::Profile& profile);
+  void show_next(int key);
   void recount();
   void narrow_to_selected();
   std::vector<const analysis::Row*> sorted_rows() const;
   std::vector<std::string> heading() const;
 
+  std::vector<View> views_;
   size_t view_;
+  bool shows_idle_;
+  std::string app_root_;  ///< every one that a window has had, since a single window may see too little to tell
   bool by_total_ = false;
   bool paused_ = false;
   analysis::Filters scope_;

@@ -12,6 +12,7 @@
  *
  * @typedef {object} Embedded
  * @property {string} headline
+ * @property {string} idle says what was left out, if anything
  * @property {Recording} recording
  * @property {Scale} scale
  * @property {{recording: Recording, scale: Scale} | null} base

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "../profile/builder.h"
 #include "rbpf/agent/metrics.h"
 #include "rbpf/agent/protocol.h"
 #include "rbpf/agent/store.h"
@@ -161,6 +162,21 @@ TEST(LabelLimiter, CapsValuesUntilOldOnesLapse) {
   EXPECT_EQ(limiter.admit("pod", "b", start + 70min), "(other)");
   EXPECT_EQ(limiter.take_overflows(), 2);
   EXPECT_EQ(limiter.admit("job", std::string(1023, 'x') + "é"), std::string(1023, 'x'));
+}
+
+TEST(Aggregation, CapsWhatTheApplicationNamesButNotStates) {
+  profile::Profile window = test::mode_profile("wall");
+  test::add(window, "a", 1, {{"state", "running"}, {"endpoint", "A#a"}, {"tenant-id", "1"}, {"thread", "t"}});
+  test::add(window, "a", 2, {{"state", "gvl"}, {"endpoint", "A#b"}, {"tenant-id", "2"}});
+  test::add(window, "a", 4, {{"state", "gvl"}, {"endpoint", "A#c"}, {"tenant-id", "3"}});
+  LabelLimiter limiter(1);
+  const profile::Profile part = Aggregation(window, {}, limiter).extract(std::array{0U, 1U, 2U}, {}, 10);
+  std::map<std::string, int64_t> counts;
+  profile::for_each_row(part.samples, [&](size_t index, const profile::Sample& sample) {
+    const auto label = [&](const char* key) { return part.label(sample.labels, key) + " "; };
+    counts[label("state") + label("endpoint") + label("tenant_id") + label("thread")] = part.values(index)[0];
+  });
+  EXPECT_EQ(counts, (test::Counts{{"running A#a 1  ", 1}, {"gvl (other) (other)  ", 6}}));
 }
 
 TEST(Protocol, SplitsAtTheLimitOnSamples) {

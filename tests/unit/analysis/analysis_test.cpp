@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
+#include <re2/re2.h>
 
 #include "../profile/builder.h"
 #include "rbpf/analysis/comparison.h"
 #include "rbpf/analysis/filter.h"
+#include "rbpf/analysis/idle.h"
 #include "rbpf/base/error.h"
 
 namespace rbpf::analysis {
@@ -89,7 +91,7 @@ Profile shop() {
 /// "name place self/total" in milliseconds, in order.
 std::vector<std::string> rows(const Grouping& grouping) {
   std::vector<std::string> lines;
-  for (const auto& [group, self, total] : grouping.rows()) {
+  for (const auto& [group, self, total, count] : grouping.rows()) {
     lines.push_back(group.name + (group.place.empty() ? "" : " " + group.place) + " " +
                     std::to_string(self / test::period) + "/" + std::to_string(total / test::period));
   }
@@ -203,6 +205,56 @@ TEST(Scale, FormatsEachUnit) {
   EXPECT_EQ((Scale{.factor = 0.5, .unit = "count"}.format(2.5)), "2.5");
   EXPECT_EQ(Scale{.unit = "bytes"}.format(3 << 19), "1.5 MiB");
   EXPECT_EQ(Scale{.unit = "bytes"}.format(1023), "1023 B");
+}
+
+/// In `stack`, "NAME@GEM" is a frame of that gem.
+bool is_idle(std::string stack, const std::map<std::string, std::string>& labels = {{"state", "blocked"}}) {
+  RE2::GlobalReplace(&stack, R"(@([a-z][\w-]*)( >|$))", R"(@/gems/\1-1.0/lib/a.rb@1\2)");
+  profile::Profile profile = test::mode_profile(labels.contains("syscall") ? "syscalls" : "wall");
+  test::add(profile, stack, 1, labels);
+  return without_idle(profile).has_value();
+}
+
+constexpr const char* pool_wait = "block in spawn_thread@puma > Thread::ConditionVariable#wait > Thread::Mutex#sleep";
+
+TEST(Idle, IsAThreadThatWaitsForWork) {
+  for (const char* stack : {
+           pool_wait,
+           "select_loop@puma > NIO::Selector#select",
+           "<main>@/app/bin/rails@4 > start@railties > Puma::Single#run@puma > Thread#join",
+           "<main>@/usr/bin/sidekiq@4 > Sidekiq::CLI#run@sidekiq > IO#wait_readable",
+           "Sidekiq::BasicFetch#retrieve_work@sidekiq > with@connection_pool > brpop@redis > IO#wait_readable",
+           "block in spawn_thread@activerecord > Kernel#sleep",
+           "run@concurrent-ruby > Thread::Queue#pop@<internal:thread_sync>@18",
+           "create_timeout_thread@/usr/lib/ruby/3.3.0/timeout.rb@9 > Thread::ConditionVariable#wait",
+           "create_timeout_thread@timeout > Thread::ConditionVariable#wait",
+       }) {
+    EXPECT_TRUE(is_idle(stack)) << stack;
+  }
+  EXPECT_TRUE(is_idle(pool_wait, {{"syscall", "futex"}}));
+  EXPECT_TRUE(is_idle("(native thread)", {{"syscall", "epoll_wait"}}));
+}
+
+TEST(Idle, IsNotAThreadThatWaitsInItsWork) {
+  for (const char* stack : {
+           "<main>@/app/script.rb@1 > Kernel#sleep",
+           "<main>@-e@1 > Thread#join",
+           "block in work@/app/worker.rb@3 > Thread::Queue#pop",
+           "<main>@/usr/bin/bundle@1 > install@bundler > Thread::Queue#pop",
+           "handle_request@puma > call@/app/config.ru@3 > Kernel#sleep",
+           "handle_request@puma > call@rack > checkout@activerecord > Thread::ConditionVariable#wait",
+           "handle_request@puma > fast_write@puma > IO#wait_writable",
+           "run@sequel > PG::Connection#exec",
+           "upload@aws-sdk > request@/usr/lib/ruby/3.3.0/net/http.rb@1 > IO#wait_readable",
+           "run@puma > Thread::Mutex#synchronize",
+           "run@puma > (unresolved) > Kernel#sleep",
+       }) {
+    EXPECT_FALSE(is_idle(stack)) << stack;
+  }
+  EXPECT_FALSE(is_idle(pool_wait, {{"state", "gvl"}}));
+  EXPECT_FALSE(is_idle(pool_wait, {{"state", "blocked"}, {"endpoint", "A#show"}}));
+  EXPECT_FALSE(is_idle(pool_wait, {{"state", "blocked"}, {"job", "MailJob"}}));
+  EXPECT_FALSE(is_idle("(native thread)", {{"syscall", "write"}}));
 }
 
 }  // namespace

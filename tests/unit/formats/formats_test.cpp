@@ -124,7 +124,7 @@ TEST(Pprof, DamagedFilesAreRefusedOrCanBeShownInEveryFormat) {
       for (const auto write : {write_pprof, write_collapsed, write_speedscope, write_firefox, write_callgrind})
         written(profile, write);
       std::ostringstream out;
-      write_summary(profile, out);
+      write_summary(Report(profile), out);
       write_flamegraph(Report(profile), out);
       write_html(Report(profile), out);
     } catch (const Error&) {
@@ -168,6 +168,98 @@ TEST(Read, CutsATimelineExactly) {
   EXPECT_EQ(counts_by_names(part), (Counts{{"m2", 1}, {"m3", 1}}));
   EXPECT_EQ(part.metadata.duration.count(), second / 5);
   EXPECT_FALSE(part.strings.find("m1"));
+}
+
+TEST(Read, CutsAStretchOfWallTime) {
+  Profile profile = test::mode_profile("wall");
+  add(profile, "sleep", 700, {}, profile.metadata.start_ns + 800 * test::period);
+  const auto between = [&](int64_t from, int64_t to) {
+    const Profile part = read({written(profile)}, {Moment{from * test::period, true}, Moment{to * test::period, true}});
+    EXPECT_EQ(part.total(1), part.total(0) * test::period);
+    return part.total(0);
+  };
+  EXPECT_EQ(between(0, 101), 0);
+  EXPECT_EQ(between(101, 300), 199);
+  EXPECT_EQ(between(300, 400), 100);
+  EXPECT_EQ(between(400, 1000), 401);
+}
+
+TEST(Read, PassesOverAFileThatWasPruned) {
+  const MemoryFile kept(window(100, "a"));
+  const Lines files = {"/proc/self/pruned.pb.gz", kept.path()};
+  EXPECT_EQ(counts_by_names(read_profiles(files, {.skips_deleted = true})), (Counts{{"a", 1}}));
+  EXPECT_EQ(counts_by_names(read_profiles(files, {.since = Moment{1}, .skips_deleted = true})), (Counts{{"a", 1}}));
+  EXPECT_THROW(read_profiles(files), Error);
+  EXPECT_THROW(list_profiles(files), Error);
+}
+
+/// Less the line of facts.
+std::string summary_of(const Profile& profile) {
+  std::ostringstream out;
+  write_summary(Report(profile), out);
+  std::string text = out.str();
+  const size_t start = text.find('\n');
+  return text.erase(start, text.find('\n', start + 1) - start);
+}
+
+TEST(Summary, ShowsWhoHeldTheGvl) {
+  Profile profile = test::mode_profile("gvl");
+  add(profile, "export@/app/a.rb@3 > String#gsub", 450, {{"endpoint", "A#export"}, {"thread", "tp 1"}});
+  add(profile, "perform@/app/b.rb@7", 50, {{"job", "MailJob"}, {"thread", "tp 2"}});
+  EXPECT_EQ(summary_of(profile), R"(GVL delay: 500 ms in 500 samples over 1.00 s (0.50 threads waiting)
+
+share    delay  endpoints and jobs that held the GVL  your top line in it
+90.0%   450 ms  A#export                              a.rb:3 (100.0%)
+10.0%  50.0 ms  MailJob                               b.rb:7 (100.0%)
+
+share    delay  your lines that held the GVL           mostly
+90.0%   450 ms  a.rb:3                        export   application
+10.0%  50.0 ms  b.rb:7                        perform  application
+
+Held by thread: tp 1 90.0%, tp 2 10.0%
+By category: application 100.0%
+
+ self    delay  total  methods that held the GVL
+90.0%   450 ms  90.0%  String#gsub
+10.0%  50.0 ms  10.0%  perform                    b.rb
+)");
+}
+
+TEST(Summary, NamesWhatEachModeCounts) {
+  const auto has = [](const std::string& mode, const std::map<std::string, std::string>& labels, const Lines& parts) {
+    Profile profile = test::mode_profile(mode);
+    add(profile, "load@/app/a.rb@3 > File.stat", 1500, labels);
+    const std::string text = summary_of(profile);
+    for (const std::string& part : parts) EXPECT_NE(text.find(part), std::string::npos) << part << " in\n" << text;
+  };
+  has("alloc", {},
+      {"allocated objects: 1,500,000,000 in 1,500 samples over 1.00 s (1,500,000,000 per second)", "objects  your"});
+  has("exceptions", {{"exception", "Errno::ENOENT"}},
+      {"exceptions: 1,500 over 1.00 s (1,500 per second)", "100.0%   1,500  Errno::ENOENT  a.rb:3 (100.0%)",
+       "raises   total  raised at\n100.0%   1,500  100.0%  load       a.rb:3"});
+  has("syscalls", {{"syscall", "stat"}},
+      {"system calls: 1.50 s in 1,500 calls over 1.00 s\n", "time  calls  syscall", "1.50 s  1,500  stat"});
+}
+
+TEST(Summary, FitsOneScreen) {
+  for (const char* mode : {"cpu", "wall", "gvl", "alloc", "exceptions", "syscalls"}) {
+    Profile profile = test::mode_profile(mode);
+    profile.metadata.facts.insert({{"lost_samples", "1"}, {"hidden_idle", "1"}});
+    for (int i = 1; i <= 30; ++i) {
+      const std::string n = std::to_string(i);
+      add(profile, "m" + n + "@/app/a.rb@" + n, i,
+          {{"endpoint", n}, {"exception", n}, {"syscall", n}, {"tid", n}, {"thread", n}, {"state", "gvl"}});
+    }
+    EXPECT_EQ(std::ranges::count(summary_of(profile), '\n') + 1, 23) << summary_of(profile);
+  }
+}
+
+TEST(Summary, PointsToWallModeOnlyIfEveryThreadMostlyWaited) {
+  Profile profile = test::mode_profile("cpu");
+  for (const char* tid : {"1", "2", "3"}) add(profile, "m@/app/a.rb@1", 300, {{"tid", tid}});
+  EXPECT_NE(summary_of(profile).find("more than 30.0% of the time; --mode wall"), std::string::npos);
+  add(profile, "m@/app/a.rb@1", 300, {{"tid", "1"}});
+  EXPECT_EQ(summary_of(profile).find("--mode wall"), std::string::npos);
 }
 
 TEST(Moment, ReadsEachForm) {

@@ -22,6 +22,21 @@ inline profile::Profile cpu_profile(std::map<std::string, std::string> facts = {
                            std::move(facts)});
 }
 
+/// As a recording in that mode has it.
+inline profile::Profile mode_profile(const std::string& mode) {
+  const std::map<std::string, std::vector<profile::ValueType>> types = {
+      {"cpu", {{"samples", "count"}, {"cpu", "nanoseconds"}}},
+      {"wall", {{"samples", "count"}, {"wall", "nanoseconds"}}},
+      {"gvl", {{"samples", "count"}, {"delay", "nanoseconds"}}},
+      {"alloc", {{"samples", "count"}, {"alloc_objects", "count"}}},
+      {"exceptions", {{"exceptions", "count"}}},
+      {"syscalls", {{"syscalls", "count"}, {"syscall_time", "nanoseconds"}}}};
+  profile::Profile profile = cpu_profile({{"app_root", "/app"}, {"mode", mode}});
+  profile.metadata.sample_types = types.at(mode);
+  profile.metadata.period_type = types.at(mode).back();
+  return profile;
+}
+
 /// "NAME@FILE@LINE" is a Ruby frame, "(NAME)" a synthetic one, and a bare name a C method.
 inline profile::FrameId frame(profile::Profile& profile, const std::string& text) {
   const std::vector<std::string> parts = absl::StrSplit(text, '@');

@@ -79,5 +79,45 @@ TEST_F(DashboardTest, ScrollsOnATinyScreen) {
   EXPECT_EQ(dashboard.page(80, 4).table.size(), 3);
 }
 
+TEST_F(DashboardTest, KeepsTheRootThatAnyWindowFound) {
+  profile::Profile rootless = window();
+  rootless.metadata.facts.erase("app_root");
+  dashboard = Dashboard();
+  for (const profile::Profile& each : {rootless, window(), rootless}) dashboard.add(each);
+  EXPECT_EQ(selected_row(), "60.0% 180 ms 60.0% parse a.rb");
+  press({'r'});
+  dashboard.add(rootless);
+  EXPECT_EQ(selected_row(), "60.0% 60.0 ms 60.0% parse a.rb");
+}
+
+TEST_F(DashboardTest, ShowsStatesAndEndpointsWithoutIdleThreads) {
+  profile::Profile wall = test::mode_profile("wall");
+  test::add(wall, "run@/gems/puma-6.0/lib/pool.rb@1 > Kernel#sleep", 900, {{"state", "blocked"}});
+  test::add(wall, "show@/app/a.rb@1 > query", 75, {{"state", "blocked"}, {"endpoint", "A#show"}});
+  test::add(wall, "list@/app/a.rb@5", 25, {{"state", "running"}, {"endpoint", "A#list"}, {"tenant", "acme"}});
+  dashboard = Dashboard("endpoint", {"state", "tenant"});
+  for (int i = 0; i < 2; ++i) dashboard.add(wall);
+  EXPECT_EQ(dashboard.page(80, 24).heading,
+            (std::vector<std::string>{"wall: 200 ms over 2.00 s (0.10 threads), GC 0.0%",
+                                      "By state: blocked 75.0%, running 25.0%",
+                                      "Idle threads are hidden (1.80 s); i or --idle shows them"}));
+  EXPECT_EQ(selected_row(), "75.0% 150 ms A#show");
+  press({'b'});
+  EXPECT_EQ(selected_row(), "75.0% 150 ms blocked");
+  press({'b', key_down});
+  EXPECT_EQ(selected_row(), "25.0% 50.0 ms acme");
+  press({'m', 'i'});
+  EXPECT_EQ(selected_row(), "90.0% 1.80 s 90.0% Kernel#sleep");
+}
+
+TEST_F(DashboardTest, CountsSystemCalls) {
+  profile::Profile calls = test::mode_profile("syscalls");
+  test::add(calls, "save@/app/a.rb@1 > IO#write", 1200, {{"syscall", "write"}});
+  dashboard = Dashboard("syscall", {"syscall"});
+  dashboard.add(calls);
+  EXPECT_EQ(heading(), "system calls: 1.20 s in 1,200 calls over 1.00 s");
+  EXPECT_EQ(selected_row(), "100.0% 1.20 s 1,200 write");
+}
+
 }  // namespace
 }  // namespace rbpf::tui
