@@ -1,6 +1,6 @@
 // Version 48 of the processed format, which the viewer upgrades as it loads. Each thread has tables of its own.
-#include "json.h"
 #include "rbpf/analysis/origin.h"
+#include "rbpf/formats/json.h"
 #include "rbpf/formats/viewers.h"
 #include "timeline.h"
 

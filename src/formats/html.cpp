@@ -8,11 +8,11 @@
 
 #include "annotation.h"
 #include "gzip.h"
-#include "json.h"
 #include "markup.h"
 #include "palette.h"
 #include "rbpf/base/text.h"
 #include "rbpf/formats/graphs.h"
+#include "rbpf/formats/json.h"
 #include "rbpf/formats/read.h"
 #include "rbpf/profile/tree.h"
 

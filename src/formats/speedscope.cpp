@@ -1,4 +1,4 @@
-#include "json.h"
+#include "rbpf/formats/json.h"
 #include "rbpf/formats/viewers.h"
 #include "timeline.h"
 

@@ -33,17 +33,12 @@ Entry Ledger::entry_of(const probe::RawSample& sample, targets::Target& target) 
   const walk_sample& header = sample.header;
   Entry entry{resolver_.stack_of(header, target), labels_of(header, target)};
   if (header.activity != WALK_IN_RUBY) entry = with_frame(entry, outside_name(header, target));
-  if (header.gc_activity != WALK_NO_GC) entry = with_frame(entry, "(garbage collection)");
-  if (header.gc_activity == WALK_GC_MARKING) entry = with_frame(entry, "(marking)");
-  if (header.gc_activity == WALK_GC_SWEEPING) entry = with_frame(entry, "(sweeping)");
-  if (header.gc_activity == WALK_GC_COMPACTING) entry = with_frame(entry, "(compacting)");
+  entry.stack = resolve::push_collection(*profile_, entry.stack, header);
   return entry;
 }
 
 Entry Ledger::with_frame(Entry entry, std::string_view name) {
-  entry.stack.id = profile_->push(entry.stack.id, profile_->intern_synthetic(name));
-  ++entry.stack.depth;
-  if (name == "(unresolved)") ++entry.stack.unresolved;
+  entry.stack = resolve::push_synthetic(*profile_, entry.stack, name);
   return entry;
 }
 

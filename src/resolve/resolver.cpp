@@ -41,32 +41,12 @@ Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
 }
 
 Stack Resolver::push(Stack caller, const walk_frame& frame, const walk_sample& sample, targets::Target& target) {
-  Stack stack = caller;
-  ++stack.depth;
-  const std::optional<KnownFrame> known =
-      frame.witness > WALK_TRUNCATED ? frame_of(frame, sample, target) : std::nullopt;
-  if (!known) {
-    const bool is_gap = frame.witness == WALK_TRUNCATED;
-    stack.id = profile_->push(caller.id, profile_->intern_synthetic(is_gap ? "(truncated)" : "(unresolved)"));
-    stack.is_truncated |= is_gap;
-    stack.unresolved += is_gap ? 0 : 1;
-    return stack;
-  }
-  if (known->continues_caller && caller.depth > 0) {
-    const profile::Stack below = profile_->stacks[caller.id];
-    // In another file, the frame below is a gap and not the clause's method.
-    if (profile_->function_of(below.leaf).file == profile_->function_of(known->id).file) {
-      const profile::Frame merged{profile_->frames[below.leaf].function, profile_->frames[known->id].line};
-      caller.id = profile_->push(below.caller, profile_->frames.intern(merged));
-      return caller;
-    }
-  }
-  stack.id = profile_->push(caller.id, known->id);
-  return stack;
+  return push_frame(*profile_, caller, frame.witness,
+                    frame.witness > WALK_TRUNCATED ? frame_of(frame, sample, target) : std::nullopt);
 }
 
-std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk_sample& sample,
-                                                       targets::Target& target) {
+std::optional<KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk_sample& sample,
+                                             targets::Target& target) {
   // A witness is a hash already, and one that the target cannot predict.
   const uint64_t witness = shared_witness(frame.witness, target);
   const uint64_t key = witness + frame.pc;
@@ -82,12 +62,10 @@ std::optional<Resolver::KnownFrame> Resolver::frame_of(const walk_frame& frame, 
   }
   if (name_bytes_ > max_name_bytes) return std::nullopt;
   const size_t known_strings = profile_->strings.size();
-  const profile::FunctionId function = profile_->intern_function(
-      method->name, method->file, method->first_line, method->is_c ? profile::cfunc_mapping : profile::ruby_mapping);
+  const KnownFrame known = intern_frame(*profile_, *method, frame.pc);
   if (profile_->strings.size() > known_strings) name_bytes_ += method->name.size() + method->file.size();
   if (frames_.size() > 100'000) frames_.clear();
-  return frames_[key] = {profile_->frames.intern({function, method->lines.line_at(frame.pc)}),
-                         method->continues_caller};
+  return frames_[key] = known;
 }
 
 std::string_view Resolver::name_of(walk_class seen, targets::Target& target) {

@@ -1,5 +1,6 @@
 #include "rbpf/ruby/finder.h"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 namespace rbpf::ruby {
@@ -8,11 +9,17 @@ namespace {
 constexpr size_t max_binaries = 1024;
 constexpr int max_candidates = 16;
 
+}  // namespace
+
 bool may_be_ruby(const os::CodeMapping& mapping) {
   return mapping.is_main_program || mapping.path.find("ruby", mapping.path.rfind('/')) != std::string::npos;
 }
 
-}  // namespace
+Error not_ruby(pid_t pid) {
+  return {fmt::format("process {} ({}) is not Ruby, and no Ruby runs below it", os::live_process_of(pid),
+                      os::status_field(pid, "Name")),
+          "find the right pid with `pgrep -a ruby`"};
+}
 
 Finder::Binary Finder::examine(Fd file) {
   struct stat status {};

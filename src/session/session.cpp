@@ -196,15 +196,9 @@ class Session::Pipeline final : public probe::Listener {
         return;
       const auto refused = std::ranges::find_if(tree, [](auto* target) { return target->refusal.has_value(); });
       if (refused != tree.end() && (is_last_look || tree.size() == 1)) throw refusal_of(**refused);
-      if (is_last_look) throw not_ruby(pid);
+      if (is_last_look) throw ruby::not_ruby(pid);
       is_last_look = run_until(Clock::now() + 10ms, {}) == Outcome::all_exited || Clock::now() > patience;
     }
-  }
-
-  static Error not_ruby(pid_t pid) {
-    return {fmt::format("process {} ({}) is not Ruby, and no Ruby runs below it", os::live_process_of(pid),
-                        os::status_field(pid, "Name")),
-            "find the right pid with `pgrep -a ruby`"};
   }
 
   static Error refusal_of(const targets::Target& target) {

@@ -4,17 +4,10 @@
 
 #include "rbpf/profile/profile.h"
 #include "rbpf/resolve/method_cache.h"
+#include "rbpf/resolve/stack.h"
 #include "rbpf/targets/registry.h"
 
 namespace rbpf::resolve {
-
-/// A stack of the open profile, with what the counters need to know of it.
-struct Stack {
-  profile::StackId id = profile::StackId::empty;
-  uint16_t depth = 0;
-  uint16_t unresolved = 0;
-  bool is_truncated = false;
-};
 
 /// Turns the kernel's frames into a profile's stacks.
 class Resolver {
@@ -39,11 +32,6 @@ class Resolver {
   struct Lane {
     std::vector<walk_frame> frames;
     std::vector<Stack> prefixes;
-  };
-
-  struct KnownFrame {
-    profile::FrameId id;
-    bool continues_caller;
   };
 
   Stack push(Stack caller, const walk_frame& frame, const walk_sample& sample, targets::Target& target);

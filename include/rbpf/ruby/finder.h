@@ -11,6 +11,12 @@
 
 namespace rbpf::ruby {
 
+/// Whether the file is worth examining.
+bool may_be_ruby(const os::CodeMapping& mapping);
+
+/// For a process in whose tree nothing was found.
+Error not_ruby(pid_t pid);
+
 /// Finds the CRuby in a process. Each binary is examined once. Safe to call from several threads.
 class Finder {
  public:
