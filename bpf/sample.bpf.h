@@ -3,7 +3,10 @@
 #pragma once
 
 #include "processes.bpf.h"
+#include "rbpf/walk/tags.h"
 #include "rbpf/walk/thread.h"
+
+const volatile struct walk_tag tags[WALK_MAX_TAGS] = {};
 
 WALK_PLATFORM struct walker* walker_of(uint64_t handle) {
   const uint32_t index = handle;
@@ -57,6 +60,9 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
   const struct walk_history* history = walk_history_of(w);
   for (unsigned i = 0; i < 128; i += 4) walk_prefetch(&history->frames[i]);
   walk_context(handle, walk_context_of(handle, w, thread_pointer_of(task)));
+  if (!tags[0].name) return;
+  for (unsigned i = 0; i < WALK_MAX_TAGS; i++) w->tags[i] = (struct walk_tag){tags[i].name, tags[i].is_in_fiber};
+  walk_note_tags(handle);
 }
 
 // Old code can wait, but not past the process's exit, which comes unannounced. So it waits for at most a 128th of the

@@ -42,6 +42,7 @@ CONSTANT(VM_METHOD_TYPE_ISEQ == 0 && RUBY_ID_SCOPE_SHIFT == 4 && THREAD_RUNNABLE
 CONSTANT(ISEQ_TYPE_BLOCK == 2 && ISEQ_TYPE_RESCUE == 4 && ISEQ_TYPE_ENSURE == 5 && ISEQ_TYPE_EVAL == 6);
 CONSTANT(RSTRING_NOEMBED == 0x2000 && RARRAY_EMBED_FLAG == 0x2000 && RARRAY_EMBED_LEN_SHIFT == 15);
 CONSTANT(OFFSET(struct RString, as.heap.ptr) == 24 && OFFSET(struct RArray, as.heap.ptr) == 32);
+CONSTANT(RUBY_T_HASH == 8 && RUBY_T_SYMBOL == 0x14 && RUBY_SYMBOL_FLAG == 0x0c && ISEQ_TYPE_METHOD == 1);
 CONSTANT(OFFSET(struct vm_svar, cref_or_me) == 8);
 
 static void print_frames(void) {
@@ -49,6 +50,7 @@ static void print_frames(void) {
   FIELD(frame_pc, rb_control_frame_t, pc);
   FIELD(frame_sp, rb_control_frame_t, sp);
   FIELD(frame_iseq, rb_control_frame_t, iseq);
+  FIELD(frame_self, rb_control_frame_t, self);
   FIELD(frame_ep, rb_control_frame_t, ep);
 #if SINCE(3, 1)
   FIELD(frame_jit_return, rb_control_frame_t, jit_return);
@@ -67,6 +69,13 @@ static void print_threads(void) {
   FIELD(ec_cfp, rb_execution_context_t, cfp);
   FIELD(ec_fiber, rb_execution_context_t, fiber_ptr);
   FIELD(ec_thread, rb_execution_context_t, thread_ptr);
+  FIELD(ec_locals, rb_execution_context_t, local_storage);
+  NUMBER(locals_are_id_table, SINCE(3, 0));
+#if SINCE(3, 2)
+  FIELD(ec_storage, rb_execution_context_t, storage);
+#else
+  NUMBER(ec_storage, 0);
+#endif
   FIELD(thread_vm, rb_thread_t, vm);
   FIELD(thread_ec, rb_thread_t, ec);
 #if SINCE(3, 0)
@@ -112,6 +121,7 @@ static void print_methods(void) {
   NUMBER(first_line_is_fixnum, sizeof(((rb_iseq_location_t*)0)->first_lineno) == sizeof(VALUE));
   FIELD(body_parent, struct rb_iseq_constant_body, parent_iseq);
   FIELD(body_outermost, struct rb_iseq_constant_body, local_iseq);
+  FIELD(body_local_count, struct rb_iseq_constant_body, local_table_size);
   FIELD(body_lines, struct rb_iseq_constant_body, insns_info.body);
   FIELD(body_line_count, struct rb_iseq_constant_body, insns_info.size);
   FIELD(body_line_index, struct rb_iseq_constant_body, insns_info.succ_index_table);
@@ -187,6 +197,7 @@ static void print_classes(void) {
 static void print_objects(void) {
   NUMBER(string_length_in_flags, !SINCE(3, 2));
   NUMBER(array_length_mask, RARRAY_EMBED_LEN_MASK >> RARRAY_EMBED_LEN_SHIFT);
+  NUMBER(hash_is_inline, SINCE(3, 3));
   NUMBER(old_flags, RUBY_FL_PROMOTED);
 }
 

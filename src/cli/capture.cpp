@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <ostream>
+#include <set>
 
 #include "rbpf/base/error.h"
 #include "rbpf/base/log.h"
@@ -26,12 +27,30 @@ const modes::Mode* parse_mode(const std::string& name) {
   throw UsageError(fmt::format("there is no mode '{}'", name), "use one of " + mode_names());
 }
 
+std::vector<ruby::Tag> parse_tags(const std::vector<std::string>& texts) {
+  if (texts.size() > WALK_MAX_TAGS) {
+    throw UsageError("there are too many tags", fmt::format("give at most {}", int{WALK_MAX_TAGS}));
+  }
+  std::set<std::string> taken{"pid",   "tid",          "timestamp_ns", "thread",       "endpoint", "job",
+                              "state", "exception",    "syscall",      "service_name", "host",     "ruby_version",
+                              "role",  "container_id", "container",    "pod_uid",      "pod",      "namespace"};
+  std::vector<ruby::Tag> tags;
+  for (const std::string& text : texts) {
+    tags.push_back(ruby::Tag::parse(text));
+    if (!taken.insert(tags.back().name).second) {
+      throw UsageError(fmt::format("there is a label '{}' already", tags.back().name), "give the tag another name");
+    }
+  }
+  return tags;
+}
+
 }  // namespace
 
 std::vector<Option> CaptureArguments::options() {
   return {
       {"-r,--rate", "HZ", "Samples per second of CPU time", &rate},
       {"-m,--mode", "MODE", "What to measure: " + mode_names(), &mode},
+      {"--tag", "NAME=thread:KEY", "Label samples with Thread.current[:KEY]; NAME=fiber:KEY is Fiber[:KEY]", &tags},
       {"--names", "STYLE", "backtrace (as Ruby 3.4; the default) or stackprof", &names},
       {"--no-subprocesses", "", "Leave out the processes' descendants", &no_subprocesses},
       {"--max-depth", "N", "Keep only both ends of a stack deeper than this (default 2048)", &max_depth},
@@ -48,6 +67,7 @@ session::Options CaptureArguments::parse(double default_rate) const {
     throw UsageError(fmt::format("'{}' is not a usable rate", *rate), "give samples per second, from 1 to 10000");
   }
   if (mode) options.sampling.mode = parse_mode(*mode);
+  options.sampling.tags = parse_tags(tags);
   if (names && *names != "backtrace" && *names != "stackprof") {
     throw UsageError(fmt::format("there is no style of names '{}'", *names), "use backtrace or stackprof");
   }

@@ -1,5 +1,6 @@
 #include "rbpf/modes/ledger.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace rbpf::modes {
@@ -32,8 +33,44 @@ void Ledger::open(profile::Profile& profile) {
 Entry Ledger::entry_of(const probe::RawSample& sample, targets::Target& target) {
   const walk_sample& header = sample.header;
   Entry entry{resolver_.stack_of(header, target), labels_of(header, target)};
+  entry = with_context(entry, sample, target);
   if (header.activity != WALK_IN_RUBY) entry = with_frame(entry, outside_name(header, target));
   entry.stack = resolve::push_collection(*profile_, entry.stack, header);
+  return entry;
+}
+
+Entry Ledger::with_context(Entry entry, const probe::RawSample& sample, targets::Target& target) {
+  const auto& depths = entry.stack.landmark_depths;
+  for (size_t i = 0; i < depths.size(); ++i) {
+    if (depths[i] == 0) continue;
+    const ruby::Landmark& landmark = ruby::landmarks[i];
+    const auto note = std::ranges::find_if(sample.notes, [&](const walk_note& one) {
+      return one.subject == WALK_ABOUT_MARK && one.index == i && one.depth + 1 == depths[i];
+    });
+    if (note == sample.notes.end()) {
+      resolver_.mark(i, entry.stack, sample.header, target);
+      entry.lacks_context = true;
+      continue;
+    }
+    const bool is_outer = std::ranges::any_of(ruby::landmarks, [&](const ruby::Landmark& other) {
+      return other.label == landmark.label && depths[&other - ruby::landmarks.data()] > depths[i];
+    });
+    std::string value(is_outer ? "" : resolver_.name_of(note->of_class, target));
+    if (value.empty() || std::ranges::count(ruby::job_wrappers, value) > 0) continue;
+    if (landmark.kind == WALK_CLASS_OF_SELF_AND_ARGUMENT)
+      value = note->length ? value + '#' + ruby::text_of(*note) : "";
+    entry = with_label(entry, landmark.label, value);
+  }
+  // In the order of the options, so that equal labels make one set.
+  for (const ruby::Tag& tag : tags_) {
+    for (const walk_note& note : sample.notes) {
+      if (note.subject != WALK_ABOUT_TAG) continue;
+      const walk_tag& key = tags_[note.index].key;
+      if (key.name != tag.key.name || key.is_in_fiber != tag.key.is_in_fiber) continue;
+      entry = with_label(entry, tag.name, ruby::text_of(note));
+      break;
+    }
+  }
   return entry;
 }
 

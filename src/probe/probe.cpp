@@ -64,6 +64,7 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   if (!skeleton_) throw kernel_error("cannot open the BPF programs", errno);
   auto& settings = *skeleton_->rodata;
   settings.timer_samples = options.trigger == Trigger::timer || options.trigger == Trigger::scheduler;
+  std::ranges::copy(options.tags, settings.tags);
   settings.max_depth = options.max_depth;
   settings.follow_children = options.follow_children;
   settings.own_pid = getpid();

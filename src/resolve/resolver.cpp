@@ -33,16 +33,14 @@ Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
   Lane& lane = lanes_[sample.lane];
   Stack stack = lane.prefixes.empty() ? Stack{} : lane.prefixes.back();
   for (size_t i = lane.prefixes.size(); i < lane.frames.size(); ++i) {
-    stack = push(stack, lane.frames[i], sample, target);
+    const walk_frame& frame = lane.frames[i];
+    const auto known = frame.witness > WALK_TRUNCATED ? frame_of(frame, sample, target) : std::nullopt;
+    stack = push_frame(*profile_, stack, frame.witness, known);
+    if (known && known->landmark) stack.landmark_depths[*known->landmark] = i + 1;
     // A frame that could not be read gets another try with the next sample.
     if (!stack.unresolved) lane.prefixes.push_back(stack);
   }
   return stack;
-}
-
-Stack Resolver::push(Stack caller, const walk_frame& frame, const walk_sample& sample, targets::Target& target) {
-  return push_frame(*profile_, caller, frame.witness,
-                    frame.witness > WALK_TRUNCATED ? frame_of(frame, sample, target) : std::nullopt);
 }
 
 std::optional<KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk_sample& sample,
@@ -66,6 +64,13 @@ std::optional<KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk
   if (profile_->strings.size() > known_strings) name_bytes_ += method->name.size() + method->file.size();
   if (frames_.size() > 100'000) frames_.clear();
   return frames_[key] = known;
+}
+
+void Resolver::mark(size_t landmark, const Stack& stack, const walk_sample& sample, targets::Target& target) {
+  const walk_frame& frame = lanes_[sample.lane].frames[stack.landmark_depths[landmark] - 1];
+  if (const ruby::Method* method = methods_.find(shared_witness(frame.witness, target))) {
+    registry_.mark(target, landmark, ruby::mark_of(*method, ruby::landmarks[landmark]));
+  }
 }
 
 std::string_view Resolver::name_of(walk_class seen, targets::Target& target) {

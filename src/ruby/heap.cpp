@@ -50,15 +50,9 @@ std::optional<std::string> Heap::string(uint64_t value) {
   return bytes_of(walk_span_of(&view_, value, RUBY_STRING), memory_);
 }
 
-uint64_t Heap::item(uint64_t array, uint64_t index) const {
-  const walk_span items = walk_span_of(&view_, array, RUBY_ARRAY);
-  return items.address && index < items.length ? memory_.get(items.address + 8 * index) : 0;
-}
-
 std::optional<std::string> Heap::id_name(uint64_t id) {
-  // Chunks of 512 serials, each a String and then its Symbol. The table keeps these alive, so their age is no matter.
-  const uint64_t serial = id > static_cast<uint64_t>(layout().last_operator_id) ? id >> 4 : id;
-  const uint64_t name = item(item(memory_.get(vm_.symbol_table + 16), serial / 512), serial % 512 * 2);
+  // The table keeps its names alive, so their age is no matter.
+  const uint64_t name = walk_serial_name(&view_, vm_.walk.symbol_table, walk_serial_of(&view_, id));
   return bytes_of(walk_span_of(&view_, name, RUBY_STRING), memory_);
 }
 
@@ -74,12 +68,11 @@ bool Heap::id_is(uint64_t id, std::string_view name) {
 }
 
 uint64_t Heap::variable_in_table(uint64_t module, std::string_view name) {
-  // An st_table, which keeps its entries in order: each a hash, a key and a value.
   const uint64_t table = word(word(module + layout().walk.class_extension) + layout().extension_variables);
   if (!table) return 0;
-  const uint64_t first = word(table + 32);
-  const uint64_t count = std::min(word(table + 40) - first, max_class_variables);
-  const uint64_t entries = word(table + 48);
+  const uint64_t first = word(table + RUBY_TABLE_FIRST);
+  const uint64_t count = std::min(word(table + RUBY_TABLE_END) - first, max_class_variables);
+  const uint64_t entries = word(table + RUBY_TABLE_ENTRIES);
   for (uint64_t i = 0; i < count && !saw_fault_; ++i) {
     const uint64_t entry = entries + 24 * (first + i);
     const bool is_deleted = word(entry) == ~uint64_t{0};
@@ -122,7 +115,7 @@ Heap::ClassName Heap::class_name(uint64_t module) {
     if (!path) path = hidden_variable(module, "__tmp_classpath__");
     // Ruby 2.6 gives its very first classes only a Symbol, until someone asks for their name.
     const uint64_t symbol = path ? 0 : hidden_variable(module, "__classid__");
-    if ((symbol & 0xff) == 0x0c) return {id_name(symbol >> 8).value_or(""), true};
+    if ((symbol & 0xff) == RUBY_STATIC_SYMBOL) return {id_name(symbol >> 8).value_or(""), true};
   }
   if (!walk_is_object(path)) return {};
   const std::optional<std::string> text = string(path);

@@ -91,7 +91,8 @@ Layout parse_layout(std::string_view json, std::string_view origin) {
 
   row.number("line_entry_size", 4, 32);
   row.expect_words({"frame_size", "ec_stack", "ec_stack_size", "ec_cfp", "ec_fiber", "ec_thread"}, 128);
-  row.expect_words({"frame_pc", "frame_sp", "frame_iseq", "frame_ep", "frame_jit_return"}, row.number("frame_size", 8));
+  row.expect_words({"frame_pc", "frame_sp", "frame_iseq", "frame_self", "frame_ep", "frame_jit_return"},
+                   row.number("frame_size", 8));
   row.expect_words({"body_bytecode", "body_path", "body_label", "definition_id", "definition_serial"}, 128);
   row.expect_words({"body_first_line"}, 112);
   row.expect_words({"iseq_body", "entry_definition", "entry_owner"}, 40);

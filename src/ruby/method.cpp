@@ -113,10 +113,12 @@ std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameSt
   if (!file) return std::nullopt;
   const auto type = memory.get<uint32_t>(body + layout.walk.body_type);
   const auto first_line = memory.get<int32_t>(body + layout.walk.body_first_line);
+  const auto local_count = memory.get<uint32_t>(body + layout.body_local_count);
   return Method{.name = stable_name(*name),
                 .file = std::move(*file),
                 .first_line = layout.first_line_is_fixnum ? first_line >> 1 : first_line,
                 .continues_caller = type == RUBY_ISEQ_RESCUE || type == RUBY_ISEQ_ENSURE,
+                .local_count = type == RUBY_ISEQ_METHOD ? std::optional(local_count) : std::nullopt,
                 .lines = LineTable(layout, memory, body)};
 }
 

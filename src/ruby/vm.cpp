@@ -60,9 +60,9 @@ uint64_t find_symbol_table(Vm vm, uint64_t load_bias, const os::Memory& memory) 
     for (size_t i = 0; i + 2 < words.size() && tries > 0; ++i) {
       if (words[i] < 1000 || words[i] >> 28 || !(words[i + 1] >> 20) || !(words[i + 2] >> 20)) continue;
       --tries;
-      vm.symbol_table = start + 8 * i;
+      vm.walk.symbol_table = start + 8 * i;
       Heap heap(vm, memory);
-      if (heap.id_name('*') == "*" && heap.id_name('+') == "+") return vm.symbol_table;
+      if (heap.id_name('*') == "*" && heap.id_name('+') == "+") return vm.walk.symbol_table;
     }
   }
   return 0;
@@ -76,7 +76,7 @@ class Examination {
 
   /// The part that disagrees, if one does.
   std::optional<std::string_view> fault(uint64_t complex_class) {
-    if (!vm_.symbol_table) return "symbol table";
+    if (!vm_.walk.symbol_table) return "symbol table";
     if (!has_sound_collector()) return "garbage collector";
     const uint64_t thread = main_thread(vm_, memory_);
     if (!is_sound_thread(thread)) return "threads";
@@ -164,7 +164,7 @@ std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bia
   // The target runs meanwhile, so a single look may catch it changing.
   std::optional<std::string_view> fault;
   for (int attempt = 0; attempt < 8; ++attempt) {
-    if (!vm.symbol_table) vm.symbol_table = find_symbol_table(vm, load_bias, memory);
+    if (!vm.walk.symbol_table) vm.walk.symbol_table = find_symbol_table(vm, load_bias, memory);
     const os::CachedMemory snapshot(memory);
     fault = Examination(vm, snapshot).fault(complex_class);
     if (fault) continue;

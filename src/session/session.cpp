@@ -20,10 +20,11 @@ class Session::Pipeline final : public probe::Listener {
       : sampling_(options.sampling),
         probe_({sampling_.mode->trigger, options.follow_children, options.max_depth,
                 static_cast<uint32_t>(modes::Timer::affordable_rate(options.rate)),
-                options.scope ? std::optional<uint32_t>(options.scope->cgroups.size()) : std::nullopt}),
+                options.scope ? std::optional<uint32_t>(options.scope->cgroups.size()) : std::nullopt,
+                ruby::keys_of(sampling_.tags)}),
         registry_(probe_, options.layout),
         resolver_(registry_, options.names),
-        ledger_(registry_, resolver_, options.timeline),
+        ledger_(registry_, resolver_, sampling_.tags, options.timeline),
         timer_(probe_, options.rate),
         source_(sampling_.mode->make({sampling_, probe_, registry_, resolver_, ledger_, timer_})) {
     if (options.scope) registry_.discover(*options.scope);
@@ -146,7 +147,14 @@ class Session::Pipeline final : public probe::Listener {
     while (!registry_.newcomers().empty()) {
       targets::Target* target = registry_.find(registry_.newcomers().back());
       registry_.newcomers().pop_back();
-      if (target && !target->has_exited) source_->on_ruby(*target);
+      if (!target || target->has_exited) continue;
+      const bool needs_storage =
+          std::ranges::any_of(sampling_.tags, [](auto& tag) { return tag.key.is_in_fiber != 0; });
+      if (needs_storage && !target->vm->layout().walk.ec_storage) {
+        warn_once(fmt::format("Ruby {} has no Fiber[], which came in 3.2; tag it with thread:KEY",
+                              target->vm->image->version));
+      }
+      source_->on_ruby(*target);
     }
   }
 
@@ -205,10 +213,16 @@ class Session::Pipeline final : public probe::Listener {
     return target.refusal->prefixed(fmt::format("cannot profile process {}", target.pid()));
   }
 
-  /// Once for each cause, since a server's workers all have the same.
+  /// A server's workers all give the same causes.
+  bool is_new(const std::string& cause) { return reported_.size() < 100 && reported_.insert(cause).second; }
+
+  void warn_once(const std::string& message) {
+    if (is_new(message)) log::warn(message);
+  }
+
   void report_refusal(const targets::Target& target) {
     ++refusals_;
-    if (reported_.size() < 100 && reported_.insert(target.refusal->what()).second) log::warn(refusal_of(target).what());
+    if (is_new(target.refusal->what())) log::warn(refusal_of(target).what());
   }
 
   Stats window_stats() const {

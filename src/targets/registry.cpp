@@ -130,6 +130,14 @@ std::optional<Error> Registry::look(Target& target) {
   }
 }
 
+void Registry::mark(Target& target, size_t index, const walk_mark& mark) {
+  if (target.marks[index].bytecode == mark.bytecode) return;
+  target.marks[index] = mark;
+  probe_.attach(target.announcement, target.vm->layout().walk, target.walk());
+  Target* parent = find(target.parent);
+  if (parent && parent->vm == target.vm && !parent->marks[index].size) this->mark(*parent, index, mark);
+}
+
 void Registry::refuse(Target& target, const Error& error) {
   target.kind = Target::Kind::refused;
   target.refusal = error;

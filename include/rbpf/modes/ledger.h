@@ -18,12 +18,13 @@ struct Tally {
 struct Entry {
   resolve::Stack stack;
   profile::LabelSetId labels{};
+  bool lacks_context = false;  ///< it was taken before the walk knew where to look
 };
 
 class Ledger {
  public:
-  Ledger(targets::Registry& registry, resolve::Resolver& resolver, bool timeline)
-      : registry_(registry), resolver_(resolver), timeline_(timeline) {}
+  Ledger(targets::Registry& registry, resolve::Resolver& resolver, std::span<const ruby::Tag> tags, bool timeline)
+      : registry_(registry), resolver_(resolver), tags_(tags), timeline_(timeline) {}
 
   /// Samples go to this profile, and are counted anew, from now on.
   void open(profile::Profile& profile);
@@ -49,10 +50,12 @@ class Ledger {
   };
 
   profile::LabelSetId labels_of(const walk_sample& sample, const targets::Target& target);
+  Entry with_context(Entry entry, const probe::RawSample& sample, targets::Target& target);
   void book(const Entry& entry, Duration time, int64_t count, int64_t weight);
 
   targets::Registry& registry_;
   resolve::Resolver& resolver_;
+  std::span<const ruby::Tag> tags_;
   bool timeline_;
   Duration monotonic_to_unix_{};
   profile::Profile* profile_ = nullptr;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "rbpf/probe/probe.h"
+#include "rbpf/ruby/context.h"
 
 namespace rbpf::modes {
 
@@ -24,6 +25,7 @@ std::span<const Mode> all_modes();
 /// What the user may say of a mode.
 struct Options {
   const Mode* mode = &all_modes().front();
+  std::vector<ruby::Tag> tags;
 };
 
 }  // namespace rbpf::modes

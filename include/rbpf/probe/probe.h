@@ -27,6 +27,7 @@ struct Options {
   uint32_t samples_per_second = 99;  ///< on each CPU, to size the ring
   /// Set to find Rubies unasked: the number of cgroups to look in, or 0 for all.
   std::optional<uint32_t> discovery_cgroups;
+  std::vector<walk_tag> tags;  ///< at most WALK_MAX_TAGS
 };
 
 using RawSample = walk_raw_sample;

@@ -22,6 +22,9 @@ class Resolver {
   /// The stack of the sample that was last applied.
   Stack stack_of(const walk_sample& sample, targets::Target& target);
 
+  /// Has the kernel note what the frames of a landmark hold, one of which is in the stack that was last given.
+  void mark(size_t landmark, const Stack& stack, const walk_sample& sample, targets::Target& target);
+
   /// Empty if it cannot be proved right. Lasts until the next call.
   std::string_view name_of(walk_class seen, targets::Target& target);
 
@@ -34,7 +37,6 @@ class Resolver {
     std::vector<Stack> prefixes;
   };
 
-  Stack push(Stack caller, const walk_frame& frame, const walk_sample& sample, targets::Target& target);
   std::optional<KnownFrame> frame_of(const walk_frame& frame, const walk_sample& sample, targets::Target& target);
   uint64_t shared_witness(uint64_t witness, const targets::Target& target);
   void bequeath(walk_frame frame, const ruby::Method& method, const targets::Target& target);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "rbpf/profile/profile.h"
+#include "rbpf/ruby/context.h"
 #include "rbpf/ruby/method.h"
 
 namespace rbpf::resolve {
@@ -14,11 +15,14 @@ struct Stack {
   uint16_t depth = 0;
   uint16_t unresolved = 0;
   bool is_truncated = false;
+  /// For each landmark, how many of the walk's frames there are up to its innermost one; 0 if it is absent.
+  std::array<uint16_t, ruby::landmarks.size()> landmark_depths{};
 };
 
 struct KnownFrame {
   profile::FrameId id;
   bool continues_caller;
+  std::optional<uint8_t> landmark;
 };
 
 KnownFrame intern_frame(profile::Profile& profile, const ruby::Method& method, uint64_t pc);

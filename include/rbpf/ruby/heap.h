@@ -45,7 +45,6 @@ class Heap {
 
  private:
   uint64_t word(uint64_t address);
-  uint64_t item(uint64_t array, uint64_t index) const;
   uint64_t hidden_variable(uint64_t module, std::string_view name);
   uint64_t variable_in_table(uint64_t module, std::string_view name);
   uint64_t variable_in_shape(uint64_t module, std::string_view name);

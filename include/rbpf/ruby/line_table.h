@@ -17,6 +17,7 @@ class LineTable {
 
   bool empty() const { return runs_.empty(); }
   uint64_t bytecode() const { return bytecode_; }
+  uint32_t words() const { return size_; }
   bool covers(uint64_t pc) const { return pc >= bytecode_ && (pc - bytecode_) / 8 <= size_; }
   /// 0 if the pc is not in this iseq.
   int32_t line_at(uint64_t pc) const;

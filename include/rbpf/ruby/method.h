@@ -16,7 +16,8 @@ struct Method {
   std::string file;
   int32_t first_line = 0;
   bool is_c = false;
-  bool continues_caller = false;  ///< a rescue or ensure clause, which is shown as the frame before it
+  bool continues_caller = false;        ///< a rescue or ensure clause, which is shown as the frame before it
+  std::optional<uint32_t> local_count;  ///< of a method's own body, not of its blocks
   LineTable lines;
   bool operator==(const Method&) const = default;
 };

@@ -17,7 +17,6 @@ struct Vm {
 
   std::shared_ptr<const Image> image;
   walk_vm walk{};
-  uint64_t symbol_table = 0;
   /// The IDs of the hidden variables that name most classes, where they have been looked up already.
   uint64_t path_id = 0, attached_id = 0;
   /// Offsets in a Ractor (on Ruby 2, in the VM): of its threads' list, and of its node in the VM's list. 0 if unknown.

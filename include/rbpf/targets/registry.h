@@ -33,6 +33,9 @@ class Registry {
   /// Does the same for those whose turn has come, and returns when the next one's will.
   Clock::time_point examine_due();
 
+  /// Marks a method in a Ruby, and in the one that forked it for the sake of its forks to come.
+  void mark(Target& target, size_t index, const walk_mark& mark);
+
   /// The live or exited processes at and below a pid.
   std::vector<const Target*> tree_of(pid_t pid) const;
   /// When there will be nothing left to wait for: far off while a root or a Ruby lives.

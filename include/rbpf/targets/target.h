@@ -38,6 +38,9 @@ class Target {
     return answer;
   }
 
+  /// What a walk needs of it.
+  walk_vm walk() const;
+
   /// False while an earlier read of it is stuck, or it has had more than its share of rbpf's time.
   bool may_be_read() const;
   /// Makes a call that reads it, under the watchdog and at the expense of that share.
@@ -55,6 +58,7 @@ class Target {
   bool is_root = false;     ///< the user named it
   bool is_counted = false;  ///< among the Rubies, now or before an exec
   std::shared_ptr<const ruby::Vm> vm;
+  std::array<walk_mark, WALK_MAX_MARKS> marks{};  ///< those that the kernel is known to have
   std::optional<Error> refusal;
   std::shared_ptr<Identity> identity;  ///< of a Ruby that was discovered; shared with its forks
 

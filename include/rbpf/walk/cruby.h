@@ -9,6 +9,8 @@ enum {
   RUBY_MODULE = 0x03,
   RUBY_STRING = 0x05,
   RUBY_ARRAY = 0x07,
+  RUBY_HASH = 0x08,
+  RUBY_SYMBOL = 0x14,
   RUBY_INCLUDED_MODULE = 0x1c,
   RUBY_INTERNAL_MASK = 0xf01f,
   RUBY_SPECIAL_VARIABLES = 0x201a,
@@ -17,6 +19,16 @@ enum {
   RUBY_STRING_ON_HEAP = 0x2000,
   RUBY_STRING_STATIC = 1 << 30,
   RUBY_ARRAY_EMBEDDED = 0x2000,
+  RUBY_HASH_IS_TABLE = 0x8000,
+  RUBY_HASH_BOUND_SHIFT = 20,
+
+  RUBY_STATIC_SYMBOL = 0x0c,  // the low byte, below its ID
+  RUBY_SYMBOL_NAME = 24,      // in one that is an object
+
+  // An st_table keeps its entries in order: each a hash, a key and a value.
+  RUBY_TABLE_FIRST = 32,
+  RUBY_TABLE_END = 40,
+  RUBY_TABLE_ENTRIES = 48,
 
   // An environment's flags.
   RUBY_FRAME_KIND_MASK = 0x7fff0001,
@@ -32,6 +44,7 @@ enum {
   RUBY_ENV_LOCAL = 0x02,
   RUBY_ENV_DEFINE_METHOD = 0x40,
 
+  RUBY_ISEQ_METHOD = 1,
   RUBY_ISEQ_BLOCK = 2,
   RUBY_ISEQ_RESCUE = 4,
   RUBY_ISEQ_ENSURE = 5,

@@ -97,3 +97,17 @@ WALK_INLINE uint64_t walk_path_string(const struct walk_view* view, uint64_t pat
   walk_read(view, items, sizeof items, pair.address);
   return walk_is_object(items[1]) ? items[1] : items[0];
 }
+
+WALK_INLINE uint64_t walk_item(const struct walk_view* view, uint64_t array, uint64_t index) {
+  const struct walk_span items = walk_span_of(view, array, RUBY_ARRAY);
+  return items.address && index < items.length ? walk_word(view, items.address + 8 * index) : 0;
+}
+
+WALK_INLINE uint64_t walk_serial_of(const struct walk_view* view, uint64_t id) {
+  return id > view->layout.last_operator_id ? id >> 4 : id;
+}
+
+// The symbol table has chunks of 512 serials, each a String and then its Symbol.
+WALK_INLINE uint64_t walk_serial_name(const struct walk_view* view, uint64_t symbol_table, uint64_t serial) {
+  return walk_item(view, walk_item(view, walk_word(view, symbol_table + 16), serial / 512), serial % 512 * 2);
+}

@@ -84,9 +84,10 @@ enum walk_subject { WALK_ABOUT_EVENT, WALK_ABOUT_MARK, WALK_ABOUT_TAG, WALK_ABOU
 struct walk_note {
   uint8_t type;
   uint8_t subject;
-  uint8_t index;   // which of the subject's kind
-  uint8_t length;  // of the text; one more than fits if it was cut
-  uint32_t depth;
+  uint8_t index;       // which of the subject's kind
+  uint8_t length;      // of the text; one more than fits if it was cut
+  uint16_t is_number;  // words[0] stands in place of the text
+  uint16_t depth;      // of a marked frame
   struct walk_class of_class;
   union {
     char text[WALK_NOTE_TEXT_SIZE];

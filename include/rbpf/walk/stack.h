@@ -5,8 +5,7 @@
 // them in a second, and only the frames that differ from the lane's last stack are looked at any further.
 #pragma once
 
-#include "rbpf/walk/identify.h"
-#include "rbpf/walk/leaf.h"
+#include "rbpf/walk/notes.h"
 
 enum {
   WALK_BATCH_FRAMES = 16,
@@ -120,6 +119,7 @@ WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, uint64_t offse
   const struct walk_layout* layout = &w->view.layout;
   const uint64_t* frame = walk_control_frame(w, offset);
   const uint64_t ep = walk_member(frame, layout->frame_ep);
+  if (walk_member(frame, layout->frame_pc) - w->marks_start < w->marks_size) walk_note_mark(handle, offset);
   const struct walk_env* env = walk_copied_env(w, ep);
   if (env && env->flags & 1 && walk_ends_chain(*env)) {
     walk_visit(w, env->flags & RUBY_FRAME_KIND_MASK, frame, walk_method_slot(*env), 0);

@@ -126,18 +126,6 @@ WALK_STEP walk_note_name(uint64_t handle) {
   return 1;
 }
 
-// Adds a note that gives an object's class.
-WALK_STEP walk_note_class(uint64_t handle, uint64_t object, uint64_t subject, uint64_t index) {
-  struct walker* w = walker_of(handle);
-  if (!w) return 0;
-  const struct walk_class found = walk_class_of(&w->view, object, w->sample.process);
-  walk_draft_note(w, (enum walk_subject)subject, index)->of_class = found;
-  walk_keep_note(w);
-  w->witness = found.witness;
-  if (found.witness && walk_store(handle, found.witness >> 32, 0)) w->news |= WALK_YOUNG_NEWS;
-  return 0;
-}
-
 // Starts a sample with no frames. The caller has set the rest of its header.
 WALK_INLINE void walk_begin(struct walker* w, enum walk_activity activity) {
   w->sample.activity = activity;
@@ -150,6 +138,7 @@ WALK_INLINE void walk_begin(struct walker* w, enum walk_activity activity) {
 WALK_STEP walk_context(uint64_t handle, uint64_t ec) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
+  w->ec = ec;
   uint64_t total = 0;
   for (unsigned i = 0; i < WALK_MAX_FIBERS && ec; i++) {
     const int count = walk_list_fiber(handle, ec);
@@ -164,6 +153,7 @@ WALK_STEP walk_context(uint64_t handle, uint64_t ec) {
   if (ec && w->fiber_count) {
     walk_add(w, w->fiber_count == WALK_MAX_FIBERS ? WALK_TRUNCATED : WALK_UNREADABLE, 0, 0, 0);
   }
+  walk_span_marks(w);
   walk_fibers(handle, total);
   if (w->depth) {
     w->sample.activity = WALK_IN_RUBY;

@@ -58,7 +58,8 @@ struct walker {
   // A stamp is a hash of the process and an epoch. What was learnt under either of these still holds.
   uint64_t stamp, old_stamp;
   struct walk_gc gc;
-  uint64_t thread;
+  uint64_t marks_start, marks_size;  // all marked bytecode lies in between
+  uint64_t thread, ec;
   uint64_t tls_owner, tls_block, name_key;  // kept from the last sample
   uint64_t depth;
   uint64_t fiber_count;
@@ -74,6 +75,7 @@ struct walker {
 
   uint64_t copy[16];
   struct walk_fiber fibers[WALK_MAX_FIBERS];
+  struct walk_tag tags[WALK_MAX_TAGS];
   struct walk_note notes[WALK_MAX_NOTES];  // filled from the end, so that one copy sends them with the sample
   struct walk_sample sample;
   struct walk_frame frames[WALK_RECORD_FRAMES];
@@ -109,13 +111,17 @@ WALK_INLINE struct walk_frame* walk_sent_frame(struct walker* w, uint64_t index)
   return &w->frames[walk_masked(index, WALK_RECORD_FRAMES - 1)];
 }
 
+WALK_INLINE struct walk_note* walk_drafted_note(struct walker* w) {
+  return &w->notes[walk_at_most(WALK_MAX_NOTES - 1 - w->note_count, WALK_MAX_NOTES - 1)];
+}
+
 // An empty note, which is sent with the sample only after walk_keep_note.
 WALK_INLINE struct walk_note* walk_draft_note(struct walker* w, enum walk_subject subject, uint64_t index) {
-  struct walk_note* note = &w->notes[walk_at_most(WALK_MAX_NOTES - 1 - w->note_count, WALK_MAX_NOTES - 1)];
+  struct walk_note* note = walk_drafted_note(w);
   note->type = WALK_NOTE;
   note->subject = subject;
   note->index = index;
-  note->length = note->depth = note->of_class.witness = 0;
+  note->length = note->is_number = note->depth = note->of_class.witness = 0;
   return note;
 }
 
