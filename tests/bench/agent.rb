@@ -1,53 +1,25 @@
 # frozen_string_literal: true
 
-# What `rbpf agent` costs. Run as root: ruby tests/bench/agent.rb SCENARIO [NAME=VALUE...]
-#
-#   fleet    200 processes of ten applications, whose workers are steadily replaced
-#   scale    200, 1,000 and 2,000 small processes
-#   execs    no Ruby, and short programs started without a pause
-#   redmine  Redmine under Puma, with two workers
+# What `rbpf agent` costs. Run by itself, it takes settings: ruby tests/bench/agent.rb CASE [NAME=VALUE...]
 #
 # Settings: seconds (of each row), rows, warmup (seconds), cores (that the fleet uses), lifetime (of a
 # worker, in seconds), push (pyroscope or otlp).
 # A soak is `fleet seconds=120 rows=10`.
 
-require "socket"
-require "tmpdir"
-require_relative "support/meter"
+require_relative "support/bench"
+require_relative "support/sink"
 require_relative "../system/support/cgroup"
-require_relative "../system/support/paths"
 require_relative "../system/support/redmine"
 
 APPLICATIONS = %w[orders storefront mailer highlighter wiki feeds settings exports linter console].freeze
-SCENARIO = ARGV.first
 SETTINGS = { "seconds" => 30, "rows" => 1, "warmup" => 10, "lifetime" => 20, "cores" => Etc.nprocessors * 0.9 }
-           .merge(ARGV.drop(1).to_h { _1.split("=", 2) }).freeze
+           .merge(ARGV.grep(/=/).to_h { _1.split("=", 2) }).freeze
 
 def setting(name) = Float(SETTINGS.fetch(name))
 
-# Accepts every request, and counts the bytes.
-class Sink
-  attr_reader :bytes
-
-  def initialize
-    @bytes = 0
-    @server = TCPServer.new("127.0.0.1", 0)
-    Thread.new { loop { serve(@server.accept) } }
-  end
-
-  def url = "http://127.0.0.1:#{@server.addr[1]}"
-
-  def serve(client)
-    while (head = client.gets("\r\n\r\n"))
-      @bytes += head.bytesize + client.read(head[/^content-length: (\d+)/i, 1].to_i).bytesize
-      client.write("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
-    end
-  end
-end
-
 # An agent on one cgroup, and its running totals.
 class Agent
-  COLUMNS = "  time  processes  busy cores  agent ms/s  BPF ms/s   share  RSS MB  peak MB  maps MB  kB/window  sent"
+  COLUMNS = "    time  processes  busy cores  agent ms/s  BPF ms/s   share  RSS MB  peak MB  maps MB  kB/window  sent"
 
   def self.on(cgroup)
     Dir.mktmpdir("rbpf-bench") do |directory|
@@ -67,15 +39,17 @@ class Agent
     @started = Meter.now
   end
 
+  # Returns the last row's share of the busy cores' time, in percent, and the peak megabytes with the maps.
   def measure
     # Rows of whole windows then end between two, and each has its share of writing.
     sleep setting("warmup") + 2
     puts COLUMNS
-    setting("rows").to_i.times do
+    shares = Array.new(setting("rows").to_i) do
       before = totals
       sleep setting("seconds")
       print_row(*totals.zip(before).map { |now, earlier| now - earlier })
     end
+    [shares.last, (Meter.peak_resident_bytes(@pid) + Meter.bpf_map_bytes(@pid)) / 1e6]
   end
 
   def stop = Process.kill(:TERM, @pid) && Process.wait(@pid)
@@ -90,10 +64,11 @@ class Agent
 
   def print_row(seconds, busy, own, bpf, windows, stored, sent)
     resident = File.read("/proc/#{@pid}/status")[/VmRSS:\s*(\d+)/, 1].to_i * 1024
-    puts format("%5ds %10d %11.2f %11.2f %9.2f %6.3f%% %7.1f %8.1f %8.1f %10.1f %5.1f", Meter.now - @started,
+    puts format("%7ds %10d %11.2f %11.2f %9.2f %6.3f%% %7.1f %8.1f %8.1f %10.1f %5.1f", Meter.now - @started,
                 File.readlines("#{@cgroup.path}/cgroup.procs").size, busy / seconds, 1e3 * own / seconds,
                 1e3 * bpf / seconds, 100 * (own + bpf) / busy, resident / 1e6, Meter.peak_resident_bytes(@pid) / 1e6,
                 Meter.bpf_map_bytes(@pid) / 1e6, stored / 1e3 / windows, sent / 1e3 / windows)
+    100 * (own + bpf) / busy
   end
 end
 
@@ -112,32 +87,42 @@ def measure_fleet(applications, processes, lifetime, *ruby_options)
                 "#{Paths::WORKLOADS}/fleet.rb", name,
                 *[processes / applications.size - 1, setting("cores") / applications.size, lifetime].map(&:to_s)])
     end
-    abort "an application did not start" unless masters.all?(&:gets)
+    raise "an application did not start" unless masters.all?(&:gets)
     Agent.on(cgroup, &:measure)
   end
 end
 
-$stdout.sync = true
-case SCENARIO
-when "fleet"
-  measure_fleet(APPLICATIONS, 200, setting("lifetime"))
-when "scale"
-  [200, 1000, 2000].each { measure_fleet(["small"] * 10, _1, 600, "--disable-gems") }
-when "execs"
+Bench.case("fleet") do
+  puts "200 processes of ten applications, whose workers are steadily replaced"
+  share, megabytes = measure_fleet(APPLICATIONS, 200, setting("lifetime"))
+  Bench.report "share of the busy cores' time", share, "%", at_most: 0.4
+  Bench.report "peak memory, with the maps", megabytes, "MB", at_most: 64
+end
+
+Bench.case("scale", slow: true) do
+  puts "200, 1,000 and 2,000 small processes"
+  costs = [200, 1000, 2000].to_h { [_1, measure_fleet(["small"] * 10, _1, 600, "--disable-gems")] }
+  Bench.report_growth "time", costs.transform_values(&:first)
+  Bench.report_growth "memory", costs.transform_values(&:last)
+end
+
+Bench.case("execs") do
+  puts "No Ruby, and short programs started without a pause"
   in_cgroup do |cgroup|
     Etc.nprocessors.times { spawn(*cgroup.prefix, "sh", "-c", "for i in $(seq 1000000); do /bin/true; done") }
     forks = -> { File.read("/proc/stat")[/^processes (\d+)/, 1].to_i }
     before = [forks.call, Meter.now]
     Agent.on(cgroup, &:measure)
-    puts format("%d programs started each second", (forks.call - before[0]) / (Meter.now - before[1]))
+    Bench.report "programs started each second", (forks.call - before[0]) / (Meter.now - before[1])
   end
-when "redmine"
+end
+
+Bench.case("redmine") do
+  puts "Redmine under Puma, with two workers"
   in_cgroup do |cgroup|
     Redmine.serve(workers: 2) do |redmine|
       [redmine.pid, *File.read("/proc/#{redmine.pid}/task/#{redmine.pid}/children").split].each { cgroup.take(_1) }
       redmine.under_load(connections: 4) { Agent.on(cgroup, &:measure) }
     end
   end
-else
-  abort File.read(__FILE__)[/^# What.*?\n\n/m].gsub(/^# ?/, "")
 end

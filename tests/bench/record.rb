@@ -1,31 +1,22 @@
 #!/usr/bin/env ruby
 # frozen_string_literal: true
 
-# What `rbpf record` costs, beside rbspy, stackprof and an empty program. Run as root on an otherwise idle machine.
-# usage: tests/bench/record.rb [redmine99] [redmine999] [stall] [start] [loss]
-require "json"
+# What `rbpf record` costs, beside rbspy, stackprof and an empty program.
 require_relative "../system/support/profile"
 require_relative "../system/support/redmine"
-require_relative "support/meter"
-
-RBSPY = "#{Paths::CACHE}/conda/rbspy/bin/rbspy"
-SCRATCH = Dir.mktmpdir("rbpf-bench")
-at_exit { FileUtils.rm_rf(SCRATCH) }
+require_relative "support/profilers"
 
 def period_ns(rate) = (1.00618e9 / rate).to_i
 
-def report(what, value, unit = "", at_most: nil)
-  verdict = at_most && format("%s (at most %.4g)", value <= at_most ? "met" : "MISSED", at_most)
-  puts format("  %-46s %9.4g %-3s %s", what, value, unit, verdict)
-end
+def report(...) = Bench.report(...)
 
 def rbpf_command(rate, *arguments)
-  [Paths::RBPF, "record", "-q", "-r", rate, "-o", "#{SCRATCH}/out.pb.gz", "--stats", "#{SCRATCH}/stats.json", *arguments]
+  [Paths::RBPF, "record", "-q", "-r", rate, "-o", Bench.scratch("out.pb.gz"), "--stats", Bench.scratch("stats.json"), *arguments]
     .map(&:to_s)
 end
 
-def stats = JSON.parse(File.read("#{SCRATCH}/stats.json"))
-def profile = Profile.new("#{SCRATCH}/out.pb.gz")
+def stats = JSON.parse(File.read(Bench.scratch("stats.json")))
+def profile = Profile.new(Bench.scratch("out.pb.gz"))
 
 def with_rbpf(target, rate, *arguments)
   pid = spawn(*rbpf_command(rate, "-p", target, *arguments))
@@ -35,37 +26,18 @@ ensure
   Process.wait(pid)
 end
 
-# How much each of the block's readings grows in that time.
-def growth(seconds)
-  before = yield
-  sleep seconds
-  yield.zip(before).map { |late, early| late - early }
-end
-
 # Microseconds per sample in the kernel and in rbpf, once the caches are warm.
 def rbpf_cost(target, rate, warm_up, seconds)
   with_rbpf(target, rate) do |pid|
     sleep warm_up
-    bpf, own, work = Meter.timing_bpf { growth(seconds) { [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(target)] } }
+    bpf, own, work = Meter.timing_bpf { Bench.growth(seconds) { [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(target)] } }
     [bpf, own].map { _1 * 1e6 / (work * 1e9 / period_ns(rate)) }
   end
 end
 
-# rbspy falls behind at high rates, so this counts the samples that it wrote.
-def rbspy_cost(target, rate, seconds)
-  pid = spawn(RBSPY, "record", "--nonblocking", "--silent", "--pid", target.to_s, "--rate", rate.to_s, "--duration",
-              (seconds + 2).to_s, "--format", "collapsed", "--file", "#{SCRATCH}/rbspy.txt", "--raw-file",
-              "#{SCRATCH}/rbspy.gz", %i[out err] => File::NULL)
-  sleep 1
-  used, = growth(seconds) { [Meter.cpu_time(pid)] }
-  Process.wait(pid)
-  samples = File.foreach("#{SCRATCH}/rbspy.txt").sum { _1[/\d+$/].to_i }
-  used * 1e6 / (samples * seconds / (seconds + 2.0))
-end
-
 def compare_on_redmine(server, rate, warm_up, seconds)
   puts "Redmine at #{rate} Hz, per sample"
-  bpf, own, rbspy = server.under_load { [*rbpf_cost(server.pid, rate, warm_up, seconds), rbspy_cost(server.pid, rate, 8)] }
+  bpf, own, rbspy = server.under_load { [*rbpf_cost(server.pid, rate, warm_up, seconds), Profilers.rbspy(server.pid, rate, 8)] }
   report "mean depth", stats["frames"].fdiv(stats["samples"])
   report "rbspy --nonblocking", rbspy, "µs"
   report "rbpf in the kernel", bpf, "µs", at_most: rbspy / 200
@@ -135,13 +107,8 @@ def measure_loss(server)
   report_loss "bursts", IO.popen(rbpf_command(10_000, "--", *bursts), &:read).to_f
 end
 
-$stdout.sync = true
-parts = ARGV.empty? ? %w[redmine99 redmine999 stall start loss] : ARGV
-compare_stalls if parts.delete("stall")
-exit if parts.empty?
-Redmine.serve do |server|
-  compare_on_redmine(server, 99, 80, 25) if parts.include?("redmine99")
-  compare_on_redmine(server, 999, 8, 10) if parts.include?("redmine999")
-  measure_start_and_memory(server) if parts.include?("start")
-  measure_loss(server) if parts.include?("loss")
-end
+Bench.case("redmine99", slow: true) { Redmine.serve { compare_on_redmine(_1, 99, 80, 25) } }
+Bench.case("redmine999") { Redmine.serve { compare_on_redmine(_1, 999, 8, 10) } }
+Bench.case("stall") { compare_stalls }
+Bench.case("start") { Redmine.serve { measure_start_and_memory(_1) } }
+Bench.case("loss") { Redmine.serve { measure_loss(_1) } }

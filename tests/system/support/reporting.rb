@@ -2,6 +2,7 @@
 
 require "zlib"
 require_relative "harness"
+require_relative "protobuf"
 
 # The base of the tests of `rbpf report`, with profiles whose every figure is known. None of rbpf's code writes them.
 class ReportingTest < SystemTest
@@ -45,6 +46,8 @@ class ReportingTest < SystemTest
 
   # Like Go's, it puts the samples before the tables, and numbers these as it likes.
   class PprofEncoder
+    include Protobuf
+
     def initialize
       @tables = Hash.new { |tables, name| tables[name] = {} }
       string("")
@@ -80,17 +83,5 @@ class ReportingTest < SystemTest
       mapping = row(:mappings, { 5 => string(kind), 7 => 1 })
       row(:locations, { 2 => mapping, 4 => message(1 => function, 2 => line.to_i) })
     end
-
-    def message(fields)
-      fields.flat_map { |number, values| Array(values).map { field(number, _1) } }.join.b
-    end
-
-    def field(number, value)
-      return varint(number << 3) + varint(value) if value.is_a?(Integer)
-
-      varint(number << 3 | 2) + varint(value.bytesize) + value.b
-    end
-
-    def varint(number) = number.digits(128).then { |*low, high| [*low.map { _1 | 128 }, high].pack("C*") }
   end
 end
