@@ -21,13 +21,23 @@ WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_
 
 // A wake-up costs more than several samples, so user space mostly drains on its own timer. It is woken for what it
 // must read before the target changes or exits, and when the ring has begun to fill.
-WALK_PLATFORM long walk_emit(struct walker* w, void* records, uint64_t size) {
+WALK_INLINE long emit(void* records, uint64_t size, int is_urgent) {
   const uint64_t used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
   // The last eighth is kept for process events.
   if (used + size > ring_size / 8 * 7) return -1;
   const int is_filling = (used + size + BPF_RINGBUF_HDR_SZ) / (ring_size / 4) != used / (ring_size / 4);
-  return bpf_ringbuf_output(&ring, records, size,
-                            w->news & WALK_YOUNG_NEWS || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+  return bpf_ringbuf_output(&ring, records, size, is_urgent || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+WALK_PLATFORM long walk_emit(struct walker* w, void* records, uint64_t size) {
+  return emit(records, size, w->news & WALK_YOUNG_NEWS);
+}
+
+WALK_INLINE void count_loss(uint64_t occurrences, uint64_t weight) {
+  struct walk_counters* counters = own_counters();
+  if (!counters) return;
+  counters->lost_samples += occurrences;
+  counters->lost_weight += weight;
 }
 
 WALK_INLINE uint64_t thread_pointer_of(struct task_struct* task) {
@@ -94,7 +104,8 @@ WALK_INLINE void fill_sample(uint32_t handle, struct walker* w, struct process* 
   w->sample.trigger = trigger;
   w->sample.time_ns = bpf_ktime_get_ns();
   w->sample.process = process->id;
-  w->sample.lane = handle * WALK_LANES_PER_CPU + (ids >> 32) % WALK_LANES_PER_CPU;
+  // Lane 0 is for walks in user space.
+  w->sample.lane = (handle + 1) * WALK_LANES_PER_CPU + (ids >> 32) % WALK_LANES_PER_CPU;
   w->sample.tid = pid_level ? visible_id(task) : (uint32_t)ids;
   if (is_attached(process)) {
     walk_current(handle, w, process, task);
@@ -112,8 +123,5 @@ WALK_INLINE void send_sample(struct walker* w, struct process* process) {
   weigh_news(w, process, w->sample.time_ns + (w->sample.trigger == WALK_BY_TIMER ? w->sample.weight : 1000000000));
   if (discovers && w->news & WALK_YOUNG_NEWS && !is_time_to_wake(process, w->sample.time_ns)) w->news = 0;
   walk_flush(w, WALK_SAMPLE);
-  struct walk_counters* counters = w->is_lost ? own_counters() : 0;
-  if (!counters) return;
-  counters->lost_samples += w->sample.occurrences;
-  counters->lost_weight += w->sample.weight;
+  if (w->is_lost) count_loss(w->sample.occurrences, w->sample.weight);
 }

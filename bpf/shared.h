@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rbpf/walk/layout.h"
+#include "rbpf/walk/records.h"
 
 enum { MAX_PROCESSES = 8192, MAX_CGROUPS = 16, MAX_LAYOUTS = 32, WITNESS_BUCKETS = 1 << 13 };
 
@@ -18,6 +19,16 @@ struct process {
   uint32_t pid;
   uint32_t has_exited;
   struct walk_vm vm;
+};
+
+enum { MAX_THREADS = 1 << 15 };
+
+// Filed under the sum of its process's id and its own.
+struct thread {
+  struct walk_absence absence;
+  uint64_t rested_ns;      // when its walks will have been paid for
+  uint64_t unwalked_tick;  // when user space was last told of one that was left out
+  uint64_t is_ruby;
 };
 
 struct attach_request {

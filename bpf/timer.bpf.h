@@ -2,8 +2,9 @@
 // The timer on each CPU. In every mode it finds the Rubies that appear unannounced, and in some it samples them.
 #pragma once
 
-#include "sample.bpf.h"
+#include "gvl.bpf.h"
 
+const volatile uint32_t watches_gvl = 0;
 const volatile uint32_t timer_samples = 1;
 
 // Timing a sample in sixteen is enough to see a rate that is too high.
@@ -25,6 +26,7 @@ int on_timer(struct bpf_perf_event_data* context) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   fill_sample(handle, w, process, WALK_BY_TIMER);
+  if (watches_gvl) note_gvl(handle);
   w->sample.occurrences = timer_samples;
   w->sample.weight = timer_samples ? context->sample_period : 0;
   send_sample(w, process);

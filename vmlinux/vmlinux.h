@@ -75,7 +75,13 @@ struct thread_struct {
 #endif
 };
 
+struct task_struct___before_5_14 {
+  long state;
+};
+
 struct task_struct {
+  unsigned int __state;
+  unsigned int flags;
   int pid;
   int tgid;
   __u64 start_time;

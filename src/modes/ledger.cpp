@@ -15,7 +15,7 @@ std::string_view outside_name(const walk_sample& sample, const targets::Target& 
   if (sample.activity == WALK_EXITING)
     return is_main_thread || target.has_exited ? "(process exit)" : "(native thread)";
   if (sample.activity != WALK_OUTSIDE_RUBY) return age > 1s ? "(unresolved)" : "(process start)";
-  if (!is_main_thread) return "(native thread)";
+  if (!is_main_thread) return sample.thread ? "(thread start)" : "(native thread)";
   if (target.is_fork()) return "(process exit)";
   // Later than this, it is the main thread of a program that embeds Ruby.
   return age < 5s ? "(process start)" : "(native thread)";

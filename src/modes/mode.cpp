@@ -5,6 +5,8 @@ namespace rbpf::modes {
 std::span<const Mode> all_modes() {
   static constexpr Mode modes[] = {
       {"cpu", probe::Trigger::timer, make_cpu_source},
+      {"wall", probe::Trigger::scheduler, make_wall_source},
+      {"gvl", probe::Trigger::scheduler, make_gvl_source},
   };
   return modes;
 }

@@ -35,7 +35,9 @@ int print_if_debugging(libbpf_print_level /*level*/, const char* format, va_list
 
 /// Room for a second of typical samples from every CPU, so that a busy moment in rbpf loses none.
 uint32_t ring_size_for(const Options& options) {
-  const uint64_t wanted = uint64_t{options.samples_per_second} * sysconf(_SC_NPROCESSORS_ONLN) * 800;
+  // The scheduler gives several for each of the timer's.
+  const uint64_t factor = options.trigger == Trigger::scheduler ? 16 : 1;
+  const uint64_t wanted = factor * options.samples_per_second * sysconf(_SC_NPROCESSORS_ONLN) * 800;
   return std::bit_ceil(std::clamp<uint64_t>(wanted, 1 << 20, 1 << 27));
 }
 
@@ -72,6 +74,11 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   settings.cgroup_count = options.discovery_cgroups.value_or(0);
   bpf_program__set_autoload(skeleton_->progs.on_move, settings.discovers);
   bpf_program__set_autoload(skeleton_->progs.dismiss, settings.discovers);
+  settings.watches_gvl = options.trigger == Trigger::scheduler;
+  for (bpf_program* program : {skeleton_->progs.on_switch, skeleton_->progs.on_wakeup, skeleton_->progs.on_thread_exit}) {
+    bpf_program__set_autoload(program, settings.watches_gvl);
+  }
+  bpf_map__set_autocreate(skeleton_->maps.threads, settings.watches_gvl);
   settings.ring_size = ring_size_for(options);
   bpf_map__set_max_entries(skeleton_->maps.ring, settings.ring_size);
   bpf_map__set_max_entries(skeleton_->maps.walkers, libbpf_num_possible_cpus());
@@ -174,6 +181,21 @@ void Probe::start_timers(Duration period) {
     event.release();
     timers_.push_back(std::move(link));
   }
+}
+
+void Probe::set_tick(Duration period) { skeleton_->bss->tick_ns = period.count(); }
+
+std::optional<walk_absence> Probe::absence_of(uint64_t process, uint32_t tid) const {
+  const uint64_t key = process + tid;
+  thread known{};
+  if (bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.threads), &key, &known)) return std::nullopt;
+  return known.absence;
+}
+
+void Probe::presume(const walk_absence& absence) {
+  const uint64_t key = absence.process + absence.tid;
+  const thread asleep{.absence = absence, .is_ruby = 1};
+  bpf_map_update_elem(bpf_map__fd(skeleton_->maps.threads), &key, &asleep, BPF_NOEXIST);
 }
 
 int Probe::fd() const { return bpf_map__fd(skeleton_->maps.ring); }

@@ -26,10 +26,14 @@ bool Ring::drain(Listener& listener) {
   }
   while (next_ < batch_.size()) {
     const void* record = &batch_[next_];
-    if (*static_cast<const uint8_t*>(record) <= WALK_NOTE) {
+    const uint8_t type = *static_cast<const uint8_t*>(record);
+    if (type <= WALK_NOTE) {
       const RawSample sample = walk_sample_at(record);
       listener.on_sample(sample);
       next_ += (sample.notes.size_bytes() + sizeof sample.header + sample.frames.size_bytes()) / 8;
+    } else if (type <= WALK_THREAD_UNWALKED) {
+      listener.on_absence(*static_cast<const walk_absence*>(record));
+      next_ += sizeof(walk_absence) / 8;
     } else {
       listener.on_process(*static_cast<const walk_process_event*>(record));
       next_ += sizeof(walk_process_event) / 8;

@@ -1,6 +1,9 @@
 #include "rbpf/ruby/host_walk.h"
 
+#include <algorithm>
+
 #include "rbpf/base/duration.h"
+#include "rbpf/walk/tags.h"
 #include "rbpf/walk/thread.h"
 
 namespace rbpf::ruby {
@@ -12,24 +15,27 @@ struct HostWalk::State : walker {
   mutable std::array<walk_bucket, 2048> buckets;
 };
 
-HostWalk::HostWalk(uint32_t max_depth) : state_(std::make_unique<State>()) {
+HostWalk::HostWalk(uint32_t max_depth, std::span<const walk_tag> tags) : state_(std::make_unique<State>()) {
   state_->owner = this;
   state_->max_depth = max_depth;
+  std::ranges::copy(tags, state_->tags);
 }
 
 HostWalk::~HostWalk() = default;
 
 const HostWalk::Stack& HostWalk::take(const Vm& vm, const os::Memory& memory, uint64_t process, uint64_t ec,
-                                      bool holds_gvl) {
+                                      bool holds_gvl, std::span<const walk_mark> marks) {
   walker* w = state_.get();
   w->view = {vm.layout().walk, &memory};
   w->vm = vm.walk;
+  std::ranges::copy(marks, w->vm.marks);
   // A thread lets go of the GVL only with its innermost frame whole and its pc written, under a JIT too.
   if (!holds_gvl) w->vm.zjit_entry = w->view.layout.frame_jit_return = w->view.layout.leaf_may_be_stale = 0;
   w->sample.process = process;
   w->sample.time_ns = Duration(Clock::now().time_since_epoch()).count();
   walk_begin(w, WALK_OUTSIDE_RUBY);
   walk_context(reinterpret_cast<uint64_t>(w), ec);
+  walk_note_tags(reinterpret_cast<uint64_t>(w));
   walk_flush(w, WALK_SAMPLE);
 
   stack_.header = w->sample;

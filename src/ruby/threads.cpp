@@ -56,6 +56,13 @@ class Census {
     return std::move(list_);
   }
 
+  std::optional<Thread> take_one(uint64_t address) && {
+    const uint64_t ractor = ractor_of(vm_, memory_, address);
+    if (!add_thread(address, ractor)) return std::nullopt;
+    if (vm_.walk.gvl_holder) note_gvl(ractor, list_.threads);
+    return list_.threads.front();
+  }
+
  private:
   void add_ractor(uint64_t ractor) {
     const size_t first = list_.threads.size();
@@ -76,17 +83,17 @@ class Census {
                              .status = static_cast<uint8_t>(bits & RUBY_THREAD_STATUS_MASK),
                              .tid = pthread ? memory_.get<pid_t>(pthread + pthread_tid_offset(*vm_.image)) : 0,
                              .is_main = address == main_,
-                             .is_mn = layout_.has_mn_threads && !(bits & RUBY_THREAD_DEDICATED),
+                             .is_mn = is_mn(layout_, bits),
                              .is_parked = !native});
     return true;
   }
 
   /// The nodes in a GVL's queue, sorted. It changes far more often than the threads do, so it has tries of its own.
-  std::vector<uint64_t> queue_of(uint64_t ractor, size_t thread_count) const {
+  std::vector<uint64_t> queue_of(uint64_t ractor, size_t limit) const {
     std::vector<uint64_t> nodes;
     for (int attempt = 0; attempt < 4 && vm_.walk.gvl_queue; ++attempt) {
       nodes.clear();
-      size_t budget = thread_count;
+      size_t budget = limit;
       const auto add = [&](uint64_t node) { return nodes.push_back(node), true; };
       if (follow(source_, ractor + vm_.walk.gvl_queue, budget, add)) break;
     }
@@ -95,15 +102,14 @@ class Census {
   }
 
   void note_gvl(uint64_t ractor, std::span<Thread> threads) const {
-    const std::vector<uint64_t> queue = queue_of(ractor, threads.size());
+    const std::vector<uint64_t> queue = queue_of(ractor, std::max<size_t>(threads.size(), 1024));
     const uint64_t holder = source_.get(ractor + vm_.walk.gvl_holder);
     for (Thread& thread : threads) {
       const auto node = std::ranges::lower_bound(queue, thread.address);
       const bool is_queued = node != queue.end() && *node - thread.address < layout_.walk.thread_name;
-      // Before M:N threads, one that yields waits outside the queue. Since, one that waits for I/O may stay runnable.
-      const bool has_yielded = !layout_.has_mn_threads && thread.status == RUBY_THREAD_RUNNABLE;
       thread.holds_gvl = thread.address == holder;
-      thread.awaits_gvl = !thread.holds_gvl && (is_queued || has_yielded);
+      thread.awaits_gvl = !thread.holds_gvl && awaits_gvl(layout_, thread.status, is_queued);
+      thread.gvl_waiters = queue.size();
     }
   }
 
@@ -138,6 +144,23 @@ ThreadList list_threads(const Vm& vm, const os::Memory& memory) {
   ThreadList list;
   for (int attempt = 0; attempt < 3 && !list.is_complete; ++attempt) list = Census(vm, memory).take();
   return list;
+}
+
+std::optional<Thread> read_thread(const Vm& vm, const os::Memory& memory, uint64_t address) {
+  return Census(vm, memory).take_one(address);
+}
+
+bool is_parked(const Vm& vm, const os::Memory& memory, uint64_t thread) {
+  return vm.layout().thread_native && !memory.get(thread + vm.layout().thread_native);
+}
+
+bool awaits_gvl(const Layout& layout, uint8_t status_bits, bool is_queued) {
+  // Before M:N threads, one that yields waits outside the queue. Since, one that waits for I/O may stay runnable.
+  return is_queued || (!layout.has_mn_threads && (status_bits & RUBY_THREAD_STATUS_MASK) == RUBY_THREAD_RUNNABLE);
+}
+
+bool is_mn(const Layout& layout, uint8_t status_bits) {
+  return layout.has_mn_threads && !(status_bits & RUBY_THREAD_DEDICATED);
 }
 
 void locate_threads(Vm& vm, const os::Memory& memory) {

@@ -26,7 +26,7 @@ class Session::Pipeline final : public probe::Listener {
         resolver_(registry_, options.names),
         ledger_(registry_, resolver_, sampling_.tags, options.timeline),
         timer_(probe_, options.rate),
-        source_(sampling_.mode->make({sampling_, probe_, registry_, resolver_, ledger_, timer_})) {
+        source_(sampling_.mode->make({sampling_, probe_, registry_, resolver_, ledger_, timer_, options.max_depth})) {
     if (options.scope) registry_.discover(*options.scope);
   }
 
@@ -117,6 +117,7 @@ class Session::Pipeline final : public probe::Listener {
     source_->on_sample(sample, *target);
   }
 
+  void on_absence(const walk_absence& absence) override { source_->on_absence(absence); }
   void on_process(const walk_process_event& event) override { registry_.on_event(event); }
 
  private:
@@ -133,9 +134,9 @@ class Session::Pipeline final : public probe::Listener {
       if (now >= deadline) return Outcome::deadline;
 
       // The kernel wakes this for all that is pressing, so the timer can be slow.
-      const auto wait =
-          std::chrono::ceil<std::chrono::milliseconds>(std::min({deadline, next_look, end, now + 1s}) - now);
-      poll(events.data(), events.size(), is_behind ? 0 : static_cast<int>(std::max(wait, 0ms).count()));
+      const Duration wait = is_behind ? 0s : std::max(std::min({deadline, next_look, end, now + 1s}), now) - now;
+      const timespec timeout{wait / 1s, (wait % 1s).count()};
+      ppoll(events.data(), events.size(), &timeout, nullptr);
       wakeups_ += is_behind ? 0 : 1;
       if (std::any_of(events.begin() + 1, events.end(), [](pollfd event) { return event.revents != 0; })) {
         return Outcome::readable;

@@ -133,7 +133,9 @@ std::optional<Error> Registry::look(Target& target) {
 void Registry::mark(Target& target, size_t index, const walk_mark& mark) {
   if (target.marks[index].bytecode == mark.bytecode) return;
   target.marks[index] = mark;
-  probe_.attach(target.announcement, target.vm->layout().walk, target.walk());
+  walk_vm marked = target.vm->walk;
+  std::ranges::copy(target.marks, marked.marks);
+  probe_.attach(target.announcement, target.vm->layout().walk, marked);
   Target* parent = find(target.parent);
   if (parent && parent->vm == target.vm && !parent->marks[index].size) this->mark(*parent, index, mark);
 }

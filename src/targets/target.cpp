@@ -1,7 +1,5 @@
 #include "rbpf/targets/target.h"
 
-#include <algorithm>
-
 namespace rbpf::targets {
 namespace {
 
@@ -54,12 +52,6 @@ std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ru
   return inspect([sighting, style](const ruby::Vm& own_vm, const os::Memory& memory) {
     return ruby::recognize(own_vm, memory, sighting, style);
   });
-}
-
-walk_vm Target::walk() const {
-  walk_vm marked = vm->walk;
-  std::ranges::copy(marks, marked.marks);
-  return marked;
 }
 
 void Target::note_exit() {

@@ -15,6 +15,7 @@ struct Context {
   resolve::Resolver& resolver;
   Ledger& ledger;
   const Timer& timer;
+  uint32_t max_depth;
 };
 
 /// Says what a mode's samples stand for. Each call but describe() comes from the event loop, and may read targets.
@@ -32,6 +33,7 @@ class Source {
 
   /// A process that is followed need not be a Ruby.
   virtual void on_sample(const probe::RawSample& sample, targets::Target& target) = 0;
+  virtual void on_absence(const walk_absence& /*absence*/) {}
   /// A process has turned out to be a Ruby, or is the fork of one. The kernel can walk it.
   virtual void on_ruby(targets::Target& /*target*/) {}
 
@@ -47,5 +49,7 @@ class Source {
 };
 
 std::unique_ptr<Source> make_cpu_source(const Context& context);
+std::unique_ptr<Source> make_wall_source(const Context& context);
+std::unique_ptr<Source> make_gvl_source(const Context& context);
 
 }  // namespace rbpf::modes

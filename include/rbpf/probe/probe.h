@@ -36,6 +36,7 @@ using RawSample = walk_raw_sample;
 class Listener {
  public:
   virtual void on_sample(const RawSample& sample) = 0;
+  virtual void on_absence(const walk_absence& absence) = 0;
   virtual void on_process(const walk_process_event& event) = 0;
 
  protected:
@@ -65,6 +66,13 @@ class Probe {
   /// Samples every CPU at this period, in place of any earlier one.
   void start_timers(Duration period);
   void stop_timers() { timers_.clear(); }
+
+  /// With Trigger::scheduler, samples threads that are off their CPUs at this period. Zero freezes what is known.
+  void set_tick(Duration period);
+  /// A thread's latest. Empty if it has gone, or has not been scheduled since the ticks began.
+  std::optional<walk_absence> absence_of(uint64_t process, uint32_t tid) const;
+  /// Tells the kernel of a Ruby thread that is asleep, unless it knows better by now.
+  void presume(const walk_absence& absence);
 
   /// Readable when there is something that should not wait.
   int fd() const;

@@ -20,11 +20,11 @@ class HostWalk {
     std::vector<walk_note> notes;
   };
 
-  explicit HostWalk(uint32_t max_depth);
+  explicit HostWalk(uint32_t max_depth, std::span<const walk_tag> tags = {});
   virtual ~HostWalk();
 
   /// Right only if the thread ran no Ruby code meanwhile. `process` signs the witnesses. Lasts until the next call.
-  const Stack& take(const Vm& vm, const os::Memory& memory, uint64_t process, uint64_t ec, bool holds_gvl = false);
+  const Stack& take(const Vm& vm, const os::Memory& memory, uint64_t process, uint64_t ec, bool holds_gvl = false, std::span<const walk_mark> marks = {});
 
   struct State;
 

@@ -20,6 +20,7 @@ struct Thread {
   bool is_parked = false;  ///< it is on none now
   bool holds_gvl = false;
   bool awaits_gvl = false;
+  uint32_t gvl_waiters = 0;  ///< how many are in the queue for its GVL
 };
 
 struct ThreadList {
@@ -31,6 +32,14 @@ struct ThreadList {
 
 /// Takes three reads for each thread.
 ThreadList list_threads(const Vm& vm, const os::Memory& memory);
+
+/// Empty if there is no thread at this address.
+std::optional<Thread> read_thread(const Vm& vm, const os::Memory& memory, uint64_t address);
+bool is_parked(const Vm& vm, const os::Memory& memory, uint64_t thread);
+
+/// For a thread that does not hold the GVL.
+bool awaits_gvl(const Layout& layout, uint8_t status_bits, bool is_queued);
+bool is_mn(const Layout& layout, uint8_t status_bits);
 
 uint64_t main_thread(const Vm& vm, const os::Memory& memory);
 

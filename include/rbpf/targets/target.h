@@ -38,9 +38,6 @@ class Target {
     return answer;
   }
 
-  /// What a walk needs of it.
-  walk_vm walk() const;
-
   /// False while an earlier read of it is stuck, or it has had more than its share of rbpf's time.
   bool may_be_read() const;
   /// Makes a call that reads it, under the watchdog and at the expense of that share.

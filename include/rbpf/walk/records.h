@@ -11,6 +11,8 @@ enum walk_record_type {
   WALK_SAMPLE,
   WALK_SAMPLE_PART,  // frames of a deep stack, whose WALK_SAMPLE follows on the same lane
   WALK_NOTE,         // about the WALK_SAMPLE that follows at once
+  WALK_THREAD_RESUMED,
+  WALK_THREAD_UNWALKED,  // it left its CPU with no sample taken, since it does so too often
   WALK_PROCESS_FOUND,
   WALK_PROCESS_FORKED,
   WALK_PROCESS_EXECED,
@@ -111,6 +113,27 @@ inline walk_raw_sample walk_sample_at(const void* records) {
   return {*header, {reinterpret_cast<const walk_frame*>(header + 1), header->count}, {notes, end}};
 }
 #endif
+
+// The detail of a sample where the scheduler is watched: these flags, and how many threads wait for the thread's GVL.
+// If any do, each WALK_ABOUT_GVL note has the holder and then some nodes of the queue, which lie inside the waiters.
+enum {
+  WALK_HOLDS_GVL = 1,
+  WALK_IS_QUEUED = 2,
+  WALK_STATUS_SHIFT = 8,  // the thread's status byte
+  WALK_WAITERS_SHIFT = 32,
+  // Time off a CPU is sampled at the multiples of a period, its ticks. This last part of a period is always walked.
+  WALK_TICK_WINDOW_SHARE = 16,
+};
+
+// A thread's time off its CPU. The kernel keeps the latest for each thread, and sends those that hold a tick.
+struct walk_absence {
+  uint8_t type;
+  uint32_t tid;
+  uint64_t process;
+  uint64_t left_ns;   // 0 while it is on a CPU
+  uint64_t woken_ns;  // since when it could run; 0 while it cannot
+  uint64_t end_ns;
+};
 
 // A process is known by a random id, which changes at exec. Pids are those of rbpf's own PID namespace.
 struct walk_process_event {
