@@ -57,7 +57,7 @@ class WallSource final : public SchedulerSource {
     const auto behind = static_cast<int64_t>(end_ns - thread.due_ns - weight);
     if (thread.is_mn && thread.due_ns) return weight;
     // Further than that, samples were lost.
-    if (std::abs(behind) > 20 * tick) {
+    if (std::abs(behind) > std::max<int64_t>(20 * tick, 200'000'000)) {
       thread.due_ns = end_ns - weight;
       return weight;
     }
