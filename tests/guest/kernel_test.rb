@@ -39,6 +39,19 @@ class KernelTest < SystemTest
     assert_equal 0, JSON.parse(File.read(scratch("stats.json"))).fetch("lost_samples")
   end
 
+  def test_wall_time_and_labels
+    rbpf!("record", "-m", "wall", "--tag", "tenant=thread:tenant", "-o", "out.pb.gz", "--", *RUBY, "#{WORKLOADS}/contexts.rb")
+    assert_includes Profile.new(scratch("out.pb.gz")).samples.map { _1.labels.values_at("endpoint", "tenant", "state") },
+                    ["ApplesController#index", "apple", "running"]
+
+    pid = start(*RUBY, "-e", "2.times { Thread.new { loop {} } }; Thread.pass; puts; $stdout.flush; sleep", out: scratch("log"))
+    eventually("the threads") { File.size?(scratch("log")) }
+    rbpf!("record", "-m", "wall", "-p", pid, "-d", 2, "-o", "out.pb.gz")
+    profile = Profile.new(scratch("out.pb.gz"))
+    assert_in_delta 33, profile.share { _1.labels["state"] == "blocked" && _1.include?("Kernel#sleep") }, 8
+    assert_operator profile.share { _1.labels["state"] == "gvl" }, :>, 15
+  end
+
   def test_attaching_to_a_running_process
     pid = start_workload
     assert_match(/Ruby #{Regexp.escape(RUBY_VERSION)}/i, rbpf!("doctor", "-p", pid).out)

@@ -37,6 +37,17 @@ class AgentTest < AgentSystemTest
     elsewhere&.remove
   end
 
+  def test_wall_windows_of_a_thread_that_never_runs_add_up
+    start_ruby("def stuck = sleep; puts; $stdout.flush; stuck", out: scratch("ready"))
+    eventually("the thread") { File.size?(scratch("ready")) }
+    agent = start_agent("-m", "cpu,wall")
+    await_windows 12
+    agent.stop
+    walls = windows.select { _1.facts["mode"] == "wall" }.drop(1)
+    assert_in_epsilon walls.sum(&:duration_ns),
+                      walls.sum { |window| window.total { _1.include?("Object#stuck") && _1.labels["service_name"] == "shop" } }, 0.05
+  end
+
   def test_a_cgroup_that_is_made_anew
     unit = cgroup.child("shop.service")
     start_agent(scope: unit)

@@ -67,7 +67,7 @@ class WaitsTest < RecordingTest
     assert_operator runnable, :>, 0.3
   end
 
-  on Rubies::SYSTEM, "windows of a thread that never runs add up" do |ruby|
+  on Rubies::SYSTEM, "top shows a thread that never runs" do |ruby|
     pid = start_ready(*ruby.command, *code("def stuck = sleep; puts; $stdout.flush; stuck"))
     assert_match(/Object#stuck/, rbpf!("top", "-m", "wall", "-p", pid, "-d", 1).out)
   end
