@@ -66,6 +66,9 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
 #define COPY(name) w->view.layout.name = w->vm.name;
   WALK_BUILD_FIELDS(COPY)
 #undef COPY
+  if (w->sample.trigger == WALK_BY_VM) {
+    w->vm.zjit_entry = w->view.layout.frame_jit_return = w->view.layout.leaf_may_be_stale = 0;
+  }
   w->max_depth = max_depth;
   const struct walk_history* history = walk_history_of(w);
   for (unsigned i = 0; i < 128; i += 4) walk_prefetch(&history->frames[i]);

@@ -110,4 +110,5 @@ struct bpf_perf_event_data {
   __u64 regs[21];
 #endif
   __u64 sample_period;
+  __u64 addr;
 };

@@ -208,6 +208,18 @@ static void print_private(void) {
   NUMBER(fiber_prev_before_status, SINCE(3, 0) ? 16 : 8);
 }
 
+// Private too, or so in some version. rbpf checks them against the live VM.
+static void print_allocator(void) {
+  NUMBER(pool_count, SINCE(3, 2) ? 5 : SINCE(3, 1) ? 1 : 0);
+  NUMBER(pool_allocated, SINCE(4, 0) ? 40 : SINCE(3, 4) ? 32 : SINCE(3, 3) ? 48 : 0);
+  NUMBER(objspace_allocated, SINCE(3, 3) ? 0 : 24);
+  NUMBER(page_freelist, SINCE(3, 4) ? 48 : 40);
+  NUMBER(cache_after_stderr, SINCE(4, 0) ? 32 : 24);
+  NUMBER(cache_is_pointer, SINCE(3, 4));
+  NUMBER(cache_page, SINCE(3, 2) ? 16 : 8);
+  NUMBER(cache_stride, SINCE(4, 0) ? 24 : 16);
+}
+
 int main(void) {
   __builtin_printf("{\n  \"version\": \"%d.%d\"", MAJOR, MINOR);
   print_frames();
@@ -217,5 +229,6 @@ int main(void) {
   print_classes();
   print_objects();
   print_private();
+  print_allocator();
   __builtin_printf("\n}\n");
 }

@@ -12,6 +12,7 @@
 #include "rbpf/base/error.h"
 #include "rbpf/base/log.h"
 #include "rbpf/os/process.h"
+#include "rbpf/probe/events.h"
 #include "rbpf/walk/records.h"
 
 namespace rbpf::cli {
@@ -25,6 +26,21 @@ const modes::Mode* parse_mode(const std::string& name) {
   const auto found = std::ranges::find(modes::all_modes(), name, &modes::Mode::name);
   if (found != modes::all_modes().end()) return &*found;
   throw UsageError(fmt::format("there is no mode '{}'", name), "use one of " + mode_names());
+}
+
+std::vector<uint32_t> parse_syscalls(const std::vector<std::string>& lists) {
+  std::vector<uint32_t> numbers;
+  for (const std::string& list : lists) {
+    for (const std::string& name : std::vector<std::string>(absl::StrSplit(list, ','))) {
+      const std::optional<uint32_t> number = probe::syscall_number(name);
+      if (!number) {
+        throw UsageError(fmt::format("there is no system call '{}'", name),
+                         "use names from `man 2 syscalls`, such as openat");
+      }
+      numbers.push_back(*number);
+    }
+  }
+  return numbers;
 }
 
 std::vector<ruby::Tag> parse_tags(const std::vector<std::string>& texts) {
@@ -50,6 +66,7 @@ std::vector<Option> CaptureArguments::options() {
   return {
       {"-r,--rate", "HZ", "Samples per second of CPU time", &rate},
       {"-m,--mode", "MODE", "What to measure: " + mode_names(), &mode},
+      {"--syscall", "NAME[,NAME...]", "Count only these system calls; implies --mode syscalls", &syscalls},
       {"--tag", "NAME=thread:KEY", "Label samples with Thread.current[:KEY]; NAME=fiber:KEY is Fiber[:KEY]", &tags},
       {"--names", "STYLE", "backtrace (as Ruby 3.4; the default) or stackprof", &names},
       {"--no-subprocesses", "", "Leave out the processes' descendants", &no_subprocesses},
@@ -67,6 +84,11 @@ session::Options CaptureArguments::parse(double default_rate) const {
     throw UsageError(fmt::format("'{}' is not a usable rate", *rate), "give samples per second, from 1 to 10000");
   }
   if (mode) options.sampling.mode = parse_mode(*mode);
+  options.sampling.syscalls = parse_syscalls(syscalls);
+  if (!syscalls.empty() && !mode) options.sampling.mode = parse_mode("syscalls");
+  if (!syscalls.empty() && options.sampling.mode->trigger != probe::Trigger::syscall) {
+    throw UsageError(fmt::format("--syscall does not apply to {} mode", *mode), "leave it out, or use --mode syscalls");
+  }
   options.sampling.tags = parse_tags(tags);
   if (names && *names != "backtrace" && *names != "stackprof") {
     throw UsageError(fmt::format("there is no style of names '{}'", *names), "use backtrace or stackprof");

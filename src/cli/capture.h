@@ -18,7 +18,7 @@ struct CaptureArguments {
   std::optional<OutputFile> stats_file() const;
 
   std::optional<std::string> rate, mode, names, max_depth, layout, stats;
-  std::vector<std::string> tags;
+  std::vector<std::string> tags, syscalls;
   bool no_subprocesses = false;
   bool timeline = false;
   bool quiet = false;

@@ -1,3 +1,4 @@
+#include <absl/strings/str_join.h>
 #include <fmt/core.h>
 
 #include "capture.h"
@@ -16,16 +17,18 @@ struct Arguments {
   CaptureArguments capture;
 };
 
+void print(std::string_view verdict, std::string_view subject, std::string_view text) {
+  fmt::print("{:<5} {:<11} {}\n", verdict, subject, printable(text));
+}
+
 /// Prints what `examine` found or what it threw, and returns which.
 bool check(std::string_view subject, const std::function<std::string()>& examine) {
-  const auto print = [&](bool passed, std::string_view text) {
-    fmt::print("{:<5} {:<11} {}\n", passed ? "ok" : "FAIL", subject, printable(text));
-    return passed;
-  };
   try {
-    return print(true, examine());
+    print("ok", subject, examine());
+    return true;
   } catch (const Error& error) {
-    return print(false, error.what());
+    print("FAIL", subject, error.what());
+    return false;
   }
 }
 
@@ -53,6 +56,24 @@ std::string try_process(session::Options options, pid_t pid) {
                      stats.at("frames") - stats.at("unresolved_frames"), stats.at("frames"));
 }
 
+/// A mode that will not work is no failure, since the default one does.
+void list_modes(session::Options options, pid_t pid) {
+  options.sampling.is_trial = true;
+  std::vector<std::string_view> working{modes::all_modes().front().name};
+  std::vector<std::pair<std::string_view, std::string>> others;
+  for (const modes::Mode& mode : modes::all_modes().subspan(1)) {
+    options.sampling.mode = &mode;
+    try {
+      session::Session(options).start_on({&pid, 1});
+      working.push_back(mode.name);
+    } catch (const Error& error) {
+      others.emplace_back(mode.name, error.what());
+    }
+  }
+  print("ok", "modes", absl::StrJoin(working, ", ", [](std::string* out, std::string_view name) { *out += name; }));
+  for (const auto& [name, cause] : others) print("no", name, cause);
+}
+
 int doctor(const Arguments& arguments) {
   const session::Options options = arguments.capture.parse();
   const std::vector<pid_t> pids = parse_pids(arguments.pids);
@@ -61,7 +82,11 @@ int doctor(const Arguments& arguments) {
   works &= check("/proc", probe::require_own_proc);
   works &= check("privileges", probe::require_privileges);
   if (!works || !check("sampling", [&] { return try_sampling(options); })) return 1;
-  for (const pid_t pid : pids) works &= check("process", [&] { return try_process(options, pid); });
+  for (const pid_t pid : pids) {
+    const bool is_usable = check("process", [&] { return try_process(options, pid); });
+    if (is_usable) list_modes(options, pid);
+    works &= is_usable;
+  }
   return works ? 0 : 1;
 }
 
@@ -74,7 +99,7 @@ Command doctor_command() {
       "Say what works on this machine and for a process, and how to fix what does not",
       "Example:\n  sudo rbpf doctor -p 1234",
       {
-          {"-p,--pid", "PID", "Also try this process", &arguments->pids},
+          {"-p,--pid", "PID", "Also try this process, and list the modes that will work on it", &arguments->pids},
           {"--layout", "FILE", "Try it with these offsets", &arguments->capture.layout},
       },
       [arguments] { return doctor(*arguments); },

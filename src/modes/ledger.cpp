@@ -39,6 +39,8 @@ Entry Ledger::entry_of(const probe::RawSample& sample, targets::Target& target) 
   return entry;
 }
 
+Entry Ledger::entry_of(const targets::Target& target) { return {{}, labels_of({.process = target.id()}, target)}; }
+
 Entry Ledger::with_context(Entry entry, const probe::RawSample& sample, targets::Target& target) {
   const auto& depths = entry.stack.landmark_depths;
   for (size_t i = 0; i < depths.size(); ++i) {

@@ -7,6 +7,9 @@ std::span<const Mode> all_modes() {
       {"cpu", probe::Trigger::timer, make_cpu_source},
       {"wall", probe::Trigger::scheduler, make_wall_source},
       {"gvl", probe::Trigger::scheduler, make_gvl_source},
+      {"alloc", probe::Trigger::allocation, make_alloc_source},
+      {"exceptions", probe::Trigger::raise, make_exception_source},
+      {"syscalls", probe::Trigger::syscall, make_syscall_source},
   };
   return modes;
 }

@@ -1,3 +1,5 @@
 include(${PROJECT_SOURCE_DIR}/cmake/bpf.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/syscalls.cmake)
 rbpf_module(probe rbpf_os lib::bpf)
 rbpf_skeleton(rbpf_probe rbpf)
+rbpf_syscall_names(rbpf_probe)

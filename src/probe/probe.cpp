@@ -12,21 +12,12 @@
 #include <bit>
 #include <utility>
 
-#include "rbpf/base/error.h"
-#include "rbpf/base/fd.h"
+#include "kernel.h"
 #include "rbpf/probe/requirements.h"
 #include "ring.h"
-#include "shared.h"
-// After shared.h, whose types it names.
-#include "rbpf.skel.h"
 
 namespace rbpf::probe {
 namespace {
-
-Error kernel_error(std::string_view action, int code) {
-  if (code == EPERM || code == EACCES) return os_error(action, code, privilege_remedy());
-  return os_error(action, code, "run again with RBPF_DEBUG=1 to see the kernel's reasons, and report them");
-}
 
 int print_if_debugging(libbpf_print_level /*level*/, const char* format, va_list arguments) {
   static const bool is_debugging = getenv("RBPF_DEBUG") != nullptr;
@@ -53,6 +44,16 @@ void raise_limits() {
 }
 
 }  // namespace
+
+Error kernel_error(std::string_view action, int code) {
+  if (code == EPERM || code == EACCES) return os_error(action, code, privilege_remedy());
+  return os_error(action, code, "run again with RBPF_DEBUG=1 to see the kernel's reasons, and report them");
+}
+
+Fd open_perf_event(perf_event_attr attributes, int cpu) {
+  attributes.size = sizeof attributes;
+  return Fd(static_cast<int>(syscall(SYS_perf_event_open, &attributes, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
+}
 
 Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   require_kernel();
@@ -82,6 +83,7 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   settings.ring_size = ring_size_for(options);
   bpf_map__set_max_entries(skeleton_->maps.ring, settings.ring_size);
   bpf_map__set_max_entries(skeleton_->maps.walkers, libbpf_num_possible_cpus());
+  prepare_events(*skeleton_, options);
   if (const int code = rbpf_bpf__load(skeleton_.get())) throw kernel_error("cannot load the BPF programs", -code);
   // libbpf has just freed its copy of the kernel's types.
   malloc_trim(0);
@@ -166,14 +168,13 @@ void Probe::start_timers(Duration period) {
   // A timer per CPU, filtered in BPF: one per thread would never fire in a thread that is shorter than its period.
   // Without exclude_idle, the kernel silently throttles a high rate on a CPU that is mostly idle.
   perf_event_attr timer{};
-  timer.size = sizeof timer;
   timer.type = PERF_TYPE_SOFTWARE;
   timer.config = PERF_COUNT_SW_CPU_CLOCK;
   timer.sample_period = period.count();
   timer.disabled = 1;
   timer.exclude_idle = 1;
   for (int cpu = 0; cpu < libbpf_num_possible_cpus(); ++cpu) {
-    Fd event(static_cast<int>(syscall(SYS_perf_event_open, &timer, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
+    Fd event = open_perf_event(timer, cpu);
     if (!event && errno == ENODEV) continue;  // offline
     if (!event) throw kernel_error("cannot open a perf event", errno);
     Link link(bpf_program__attach_perf_event(skeleton_->progs.on_timer, event.get()), bpf_link__destroy);

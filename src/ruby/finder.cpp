@@ -55,6 +55,7 @@ Finder::Result Finder::find(pid_t pid) {
     const auto bias = os::ElfFile::load_bias(binary.segments, mapping.start, mapping.end, mapping.offset);
     if (!binary.image || !bias) continue;
     std::optional<Vm> vm = Vm::find(binary.image, *bias, os::ProcessMemory(pid));
+    if (vm) vm->code = mapping;
     return vm ? Result(std::move(*vm)) : Booting{binary.image};
   }
   return NotRuby{};

@@ -46,6 +46,7 @@ class Tracer {
   }
 
   std::vector<Access> accesses;
+  bool scans = false;
 
  private:
   void note(Access::Kind kind, uint64_t value) { accesses.push_back({kind, static_cast<int64_t>(value)}); }
@@ -68,6 +69,7 @@ bool step_x86(Tracer& tracer, const cs_insn& instruction) {
   const cs_x86_op& first = detail.operands[0];
   if (instruction.id == X86_INS_RET) return false;
   if (instruction.id == X86_INS_CALL || instruction.id == X86_INS_JMP) {
+    if (instruction.id == X86_INS_JMP && tracer.scans) return false;
     tracer.call(first.type == X86_OP_IMM ? std::optional(first.imm) : std::nullopt);
     return instruction.id == X86_INS_CALL;
   }
@@ -76,6 +78,7 @@ bool step_x86(Tracer& tracer, const cs_insn& instruction) {
   const cs_x86_op& source = first.type == X86_OP_MEM ? first : detail.operands[1];
   Tracer::Maybe value;
   if (source.type == X86_OP_IMM) value = constant(source.imm);
+  if (source.type == X86_OP_IMM && tracer.scans) tracer.form(X86_REG_INVALID, value);
   if (source.type == X86_OP_REG) value = tracer.get(source.reg);
   if (source.type == X86_OP_MEM) {
     const x86_op_mem& memory = source.mem;
@@ -111,7 +114,7 @@ bool step_arm64(Tracer& tracer, const cs_insn& instruction) {
   const cs_arm64& detail = instruction.detail->arm64;
   const cs_arm64_op* operands = detail.operands;
   const std::string_view name = instruction.mnemonic;
-  if (name == "ret" || name == "br") return false;
+  if (name == "ret" || name == "br" || (name == "b" && tracer.scans)) return false;
   if (name == "bl" || name == "b" || name == "blr") {
     tracer.call(operands[0].type == ARM64_OP_IMM ? std::optional(operands[0].imm) : std::nullopt);
     return name != "b";
@@ -140,9 +143,7 @@ bool step_arm64(Tracer& tracer, const cs_insn& instruction) {
   return true;
 }
 
-}  // namespace
-
-std::vector<Access> trace_accesses(uint16_t machine, std::string_view code, uint64_t address) {
+std::vector<Access> run(Tracer tracer, uint16_t machine, std::string_view code, uint64_t address) {
   const bool is_x86 = machine == EM_X86_64;
   csh handle = 0;
   if (cs_open(is_x86 ? CS_ARCH_X86 : CS_ARCH_ARM64, is_x86 ? CS_MODE_64 : CS_MODE_ARM, &handle) != CS_ERR_OK) return {};
@@ -150,13 +151,24 @@ std::vector<Access> trace_accesses(uint16_t machine, std::string_view code, uint
   cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON);
   const std::unique_ptr<cs_insn, void (*)(cs_insn*)> instruction(cs_malloc(handle), [](cs_insn* i) { cs_free(i, 1); });
 
-  Tracer tracer;
   const auto* next = reinterpret_cast<const uint8_t*>(code.data());
   size_t size = code.size();
   while (cs_disasm_iter(handle, &next, &size, &address, instruction.get()) &&
-         (is_x86 ? step_x86 : step_arm64)(tracer, *instruction)) {
+         ((is_x86 ? step_x86 : step_arm64)(tracer, *instruction) || tracer.scans)) {
   }
   return tracer.accesses;
+}
+
+}  // namespace
+
+std::vector<Access> trace_accesses(uint16_t machine, std::string_view code, uint64_t address) {
+  return run({}, machine, code, address);
+}
+
+std::vector<Access> scan_accesses(uint16_t machine, std::string_view code, uint64_t address) {
+  Tracer tracer;
+  tracer.scans = true;
+  return run(tracer, machine, code, address);
 }
 
 }  // namespace rbpf::ruby

@@ -163,6 +163,13 @@ bool is_mn(const Layout& layout, uint8_t status_bits) {
   return layout.has_mn_threads && !(status_bits & RUBY_THREAD_DEDICATED);
 }
 
+std::vector<uint64_t> list_ractors(const Vm& vm, const os::Memory& memory, size_t limit) {
+  std::vector<uint64_t> ractors;
+  const auto add = [&](uint64_t node) { return ractors.push_back(node - vm.ractor_node), true; };
+  if (vm.ractor_node) follow(memory, vm.walk.vm + vm_ractors, limit, add);
+  return ractors;
+}
+
 void locate_threads(Vm& vm, const os::Memory& memory) {
   // The main thread is the first of its Ractor, and that is the first of the VM.
   const uint64_t main = main_thread(vm, memory);

@@ -153,7 +153,7 @@ class Examination {
 }  // namespace
 
 std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bias, const os::Memory& memory) {
-  Vm vm{std::move(image)};
+  Vm vm{.image = std::move(image), .load_bias = load_bias};
   const uint64_t complex_class = memory.get(load_bias + vm.image->last_core_class);
   vm.walk.vm = memory.get(load_bias + vm.image->vm_pointer);
   if (!complex_class || !vm.walk.vm) return std::nullopt;

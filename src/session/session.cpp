@@ -230,6 +230,7 @@ class Session::Pipeline final : public probe::Listener {
     const modes::Tally& tally = ledger_.tally();
     return {{"samples", tally.samples},
             {"lost_samples", tally.lost_samples},
+            {"unwalked_events", tally.unwalked_events},
             {"frames", tally.frames},
             {"unresolved_frames", tally.unresolved_frames},
             {"truncated_stacks", tally.truncated_stacks}};

@@ -9,6 +9,7 @@ namespace rbpf::modes {
 struct Tally {
   uint64_t samples = 0;
   uint64_t lost_samples = 0;
+  uint64_t unwalked_events = 0;  ///< that another event's stack stands for
   uint64_t frames = 0;
   uint64_t unresolved_frames = 0;
   uint64_t truncated_stacks = 0;
@@ -31,6 +32,8 @@ class Ledger {
 
   /// For the sample that the resolver was last given.
   Entry entry_of(const probe::RawSample& sample, targets::Target& target);
+  /// For a process as a whole, with no frames.
+  Entry entry_of(const targets::Target& target);
   /// On top of it, a frame that is no method.
   Entry with_frame(Entry entry, std::string_view name);
   Entry with_label(Entry entry, std::string_view key, std::string_view value);
@@ -38,6 +41,7 @@ class Ledger {
   /// `time_ns` is monotonic. A profile with one sample type takes only the count.
   void add(const Entry& entry, uint64_t time_ns, int64_t count, int64_t weight);
   void add_lost(uint64_t count, uint64_t weight);
+  void note_unwalked(uint64_t count) { tally_.unwalked_events += count; }
 
   const Tally& tally() const { return tally_; }
 

@@ -26,6 +26,8 @@ std::span<const Mode> all_modes();
 struct Options {
   const Mode* mode = &all_modes().front();
   std::vector<ruby::Tag> tags;
+  std::vector<uint32_t> syscalls;  ///< the only ones to count; empty for all
+  bool is_trial = false;           ///< only find out whether the mode would work, and set nothing on the target
 };
 
 }  // namespace rbpf::modes

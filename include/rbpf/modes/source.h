@@ -51,5 +51,8 @@ class Source {
 std::unique_ptr<Source> make_cpu_source(const Context& context);
 std::unique_ptr<Source> make_wall_source(const Context& context);
 std::unique_ptr<Source> make_gvl_source(const Context& context);
+std::unique_ptr<Source> make_alloc_source(const Context& context);
+std::unique_ptr<Source> make_exception_source(const Context& context);
+std::unique_ptr<Source> make_syscall_source(const Context& context);
 
 }  // namespace rbpf::modes

@@ -18,7 +18,7 @@ struct rbpf_bpf;
 namespace rbpf::probe {
 
 /// What takes samples: the timers, both they and the scheduler, or only some event.
-enum class Trigger { timer, scheduler };
+enum class Trigger { timer, scheduler, allocation, raise, syscall };
 
 struct Options {
   Trigger trigger = Trigger::timer;
@@ -82,6 +82,8 @@ class Probe {
   walk_counters counters() const;
 
  private:
+  friend class Events;
+  friend class Watchpoints;
   using Link = std::unique_ptr<bpf_link, int (*)(bpf_link*)>;
 
   uint32_t index_of(const walk_layout& layout);

@@ -19,7 +19,9 @@ enum class ClassNames { table, shapes, fields };
   X(vm_main_thread) X(vm_lock) X(thread_name_after_anchor) X(major_count_before_count) X(fiber_prev_before_status) \
   X(first_line_is_fixnum) X(body_lines) X(body_line_count) X(body_line_index) X(line_entry_size) \
   X(entry_defined_class) X(body_local_count) \
-  X(thread_native) X(native_pthread) X(has_mn_threads)
+  X(thread_native) X(native_pthread) X(has_mn_threads) \
+  X(pool_count) X(pool_allocated) X(objspace_allocated) X(page_freelist) \
+  X(cache_after_stderr) X(cache_is_pointer) X(cache_page) X(cache_stride)
 // clang-format on
 
 struct Layout {

@@ -23,5 +23,7 @@ struct Access {
 /// What the code at `address` touches, in order, up to its first return. `machine` is EM_X86_64 or EM_AARCH64.
 /// Its own stack is left out.
 std::vector<Access> trace_accesses(uint16_t machine, std::string_view code, uint64_t address);
+/// The same for all of the code, through its returns and jumps. Any constant may be an address, so each counts as one.
+std::vector<Access> scan_accesses(uint16_t machine, std::string_view code, uint64_t address);
 
 }  // namespace rbpf::ruby

@@ -41,6 +41,9 @@ bool is_parked(const Vm& vm, const os::Memory& memory, uint64_t thread);
 bool awaits_gvl(const Layout& layout, uint8_t status_bits, bool is_queued);
 bool is_mn(const Layout& layout, uint8_t status_bits);
 
+/// The main one first.
+std::vector<uint64_t> list_ractors(const Vm& vm, const os::Memory& memory, size_t limit);
+
 uint64_t main_thread(const Vm& vm, const os::Memory& memory);
 
 /// Sets the offsets of the thread lists and the GVL, which are private and drift. Leaves 0 what it cannot find.

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "rbpf/os/memory.h"
+#include "rbpf/os/process.h"
 #include "rbpf/ruby/image.h"
 
 namespace rbpf::ruby {
@@ -16,6 +17,8 @@ struct Vm {
   const Layout& layout() const { return image->layout; }
 
   std::shared_ptr<const Image> image;
+  os::CodeMapping code;  ///< of the image; empty unless the process is live
+  uint64_t load_bias = 0;
   walk_vm walk{};
   /// The IDs of the hidden variables that name most classes, where they have been looked up already.
   uint64_t path_id = 0, attached_id = 0;

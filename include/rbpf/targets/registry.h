@@ -36,6 +36,9 @@ class Registry {
   /// Marks a method in a Ruby, and in the one that forked it for the sake of its forks to come.
   void mark(Target& target, size_t index, const walk_mark& mark);
 
+  /// Says why it cannot be profiled.
+  void refuse(Target& target, const Error& error);
+
   /// The live or exited processes at and below a pid.
   std::vector<const Target*> tree_of(pid_t pid) const;
   /// When there will be nothing left to wait for: far off while a root or a Ruby lives.
@@ -66,7 +69,6 @@ class Registry {
   void schedule(const Target& target, Duration delay);
   std::optional<Error> look(Target& target);
   void note_ruby(Target& target, std::shared_ptr<const ruby::Vm> vm);
-  void refuse(Target& target, const Error& error);
   void identify(Target& target);
   bool admits(Target& target);
   void review_scope();

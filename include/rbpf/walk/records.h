@@ -20,7 +20,8 @@ enum walk_record_type {
   WALK_PROCESS_FREED,
 };
 
-enum walk_trigger { WALK_BY_TIMER, WALK_BY_SWITCH, WALK_BY_EVENT };
+// The last is an event for which the VM brings its innermost frame up to date: a raise or an allocation.
+enum walk_trigger { WALK_BY_TIMER, WALK_BY_SWITCH, WALK_BY_EVENT, WALK_BY_VM };
 
 enum walk_activity {
   WALK_IN_RUBY,
