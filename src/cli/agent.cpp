@@ -141,8 +141,11 @@ int run(const Arguments& arguments) {
                              settings.labels};
   std::map<std::string, session::Options> modes;
   CaptureArguments capture = arguments.capture;
-  for (const std::string& mode : Texts(absl::StrSplit(arguments.capture.mode.value_or("cpu"), ','))) {
+  const Texts names = absl::StrSplit(arguments.capture.mode_or_default(), ',');
+  for (const std::string& mode : names) {
     capture.mode = mode;
+    const bool is_beside_syscalls = mode != "syscalls" && std::ranges::count(names, "syscalls") > 0;
+    capture.syscalls = is_beside_syscalls ? Texts{} : arguments.capture.syscalls;
     (modes[mode] = capture.parse(default_rate)).scope = scope;
   }
   const std::optional<OutputFile> stats_file = capture.stats_file();

@@ -83,9 +83,8 @@ session::Options CaptureArguments::parse(double default_rate) const {
   if (rate && !(absl::SimpleAtod(*rate, &options.rate) && options.rate >= 1 && options.rate <= 1e6)) {
     throw UsageError(fmt::format("'{}' is not a usable rate", *rate), "give samples per second, from 1 to 10000");
   }
-  if (mode) options.sampling.mode = parse_mode(*mode);
+  options.sampling.mode = parse_mode(mode_or_default());
   options.sampling.syscalls = parse_syscalls(syscalls);
-  if (!syscalls.empty() && !mode) options.sampling.mode = parse_mode("syscalls");
   if (!syscalls.empty() && options.sampling.mode->trigger != probe::Trigger::syscall) {
     throw UsageError(fmt::format("--syscall does not apply to {} mode", *mode), "leave it out, or use --mode syscalls");
   }
@@ -103,6 +102,8 @@ session::Options CaptureArguments::parse(double default_rate) const {
   log::set_quiet(quiet);
   return options;
 }
+
+std::string CaptureArguments::mode_or_default() const { return mode.value_or(syscalls.empty() ? "cpu" : "syscalls"); }
 
 std::optional<OutputFile> CaptureArguments::stats_file() const {
   return stats ? std::optional(OutputFile(*stats)) : std::nullopt;

@@ -14,6 +14,8 @@ struct CaptureArguments {
 
   /// Checks and converts them, and applies --quiet. Throws UsageError.
   session::Options parse(double default_rate = 99) const;
+  /// As given, or else as the other options imply.
+  std::string mode_or_default() const;
   /// Throws if --stats names a file that cannot be written.
   std::optional<OutputFile> stats_file() const;
 

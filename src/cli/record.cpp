@@ -49,6 +49,10 @@ void explain_gaps(const profile::Profile& profile, const session::Stats& stats) 
   const int64_t possible = profile.metadata.duration.count() / profile.metadata.period;
   if (stats.at("processes") == 0) {
     if (stats.at("refused_processes") == 0) log::warn("no Ruby was seen to run; check that the command starts one");
+  } else if (const profile::ValueType& unit = profile.metadata.period_type; unit.unit == "count") {
+    if (samples == 0)
+      log::warn(fmt::format("no {} were seen in {}; record while the process is under load, or for longer",
+                            unit.name == "alloc_objects" ? "allocations" : unit.name, length));
   } else if (samples < 20 && possible > 2 * samples + 10) {
     log::warn(
         fmt::format("only {} samples in {}: the process was idle, and only time on a CPU is sampled; "

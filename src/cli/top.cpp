@@ -33,7 +33,7 @@ std::vector<std::string> labels_of(const CaptureArguments& capture) {
   const std::map<std::string, std::string> of_modes = {
       {"wall", "state"}, {"exceptions", "exception"}, {"syscalls", "syscall"}};
   std::vector<std::string> labels;
-  if (const auto own = of_modes.find(capture.mode.value_or("")); own != of_modes.end()) labels.push_back(own->second);
+  if (const auto own = of_modes.find(capture.mode_or_default()); own != of_modes.end()) labels.push_back(own->second);
   return labels;
 }
 

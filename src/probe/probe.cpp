@@ -76,7 +76,8 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   bpf_program__set_autoload(skeleton_->progs.on_move, settings.discovers);
   bpf_program__set_autoload(skeleton_->progs.dismiss, settings.discovers);
   settings.watches_gvl = options.trigger == Trigger::scheduler;
-  for (bpf_program* program : {skeleton_->progs.on_switch, skeleton_->progs.on_wakeup, skeleton_->progs.on_thread_exit}) {
+  for (bpf_program* program :
+       {skeleton_->progs.on_switch, skeleton_->progs.on_wakeup, skeleton_->progs.on_thread_exit}) {
     bpf_program__set_autoload(program, settings.watches_gvl);
   }
   bpf_map__set_autocreate(skeleton_->maps.threads, settings.watches_gvl);

@@ -1,0 +1,23 @@
+# frozen_string_literal: true
+
+# Forks an idle process to be profiled in its place, and prints its pid. Then, for each line of input that names a kind
+# of event, prints the nanoseconds that one takes.
+ONE = {
+  "alloc" => -> { Object.new },
+  "exceptions" => -> { raise IOError rescue nil },
+  "syscalls" => -> { Process.ppid }
+}.freeze
+
+def now = Process.clock_gettime(Process::CLOCK_MONOTONIC, :nanosecond)
+
+$stdout.sync = true
+puts fork { sleep 600 }
+while (line = $stdin.gets)
+  event = ONE.fetch(line.chomp)
+  batches = Array.new(15) do
+    started = now
+    20_000.times { event.call }
+    (now - started) / 20_000.0
+  end
+  puts batches.sum / batches.size
+end
