@@ -62,7 +62,11 @@ void SchedulerSource::on_sample(const probe::RawSample& sample, targets::Target&
   const bool is_mn = is_ruby && ruby::is_mn(layout, status_of(header));
   // A native thread with no Ruby thread may be one that carries M:N threads.
   if (wants_parked() && layout.has_mn_threads && (is_mn || !header.thread)) plan_survey(target.id());
-  if (!is_ruby) return;
+  if (!is_ruby) {
+    // Its address and its native thread may both be used again.
+    threads_.erase({target.id(), header.thread});
+    return;
+  }
 
   Thread& thread = thread_at(target.id(), header.thread, header.tid);
   thread.is_mn = is_mn;

@@ -118,6 +118,12 @@ void Probe::dismiss(const walk_process_event& process) {
   bpf_prog_test_run_opts(bpf_program__fd(skeleton_->progs.dismiss), &options);
 }
 
+bool Probe::follows(const walk_process_event& process) const {
+  struct process entry {};
+  return !bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.processes), &process.kernel_pid, &entry) &&
+         entry.id == process.process && !entry.has_exited;
+}
+
 std::vector<walk_process_event> Probe::followed() const {
   const int map = bpf_map__fd(skeleton_->maps.processes);
   std::vector<uint32_t> keys(MAX_PROCESSES);

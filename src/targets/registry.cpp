@@ -45,7 +45,7 @@ Target* Registry::find(uint64_t id) {
 }
 
 void Registry::add(const walk_process_event& event) {
-  const auto [entry, is_new] = targets_.try_emplace(event.process, event);
+  const auto [entry, is_new] = targets_.try_emplace(event.process, event, probe_);
   if (!is_new) return;
   Target& target = entry->second;
   const Target* origin = find(event.origin);

@@ -36,16 +36,18 @@ void Target::share_limits_with(const Target& other) {
 
 void Target::with_memory(const std::function<void(const ruby::Vm&, const os::Memory&)>& call) {
   if (!vm || has_exited || !may_be_read()) return;
-  std::shared_ptr<const os::ProcessMemory> memory = memory_;
   try {
-    read([&call, &memory, own_vm = vm, own_pid = pid()] {
-      if (!memory) memory = std::make_shared<os::ProcessMemory>(own_pid);
-      call(*own_vm, *memory);
-    });
+    if (!memory_) {
+      std::shared_ptr<const os::ProcessMemory> opened;
+      read([&opened, own_pid = pid()] { opened = std::make_shared<os::ProcessMemory>(own_pid); });
+      // By now the pid may be another program's, whose objects could lie at the same addresses.
+      if (!probe_->follows(announcement)) return;
+      memory_ = std::move(opened);
+    }
+    read([&call, memory = memory_, own_vm = vm] { call(*own_vm, *memory); });
   } catch (const Error&) {
     return;
   }
-  memory_ = std::move(memory);
 }
 
 std::optional<ruby::Method> Target::recognize(const ruby::Sighting& sighting, ruby::NameStyle style) {

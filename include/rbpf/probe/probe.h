@@ -57,6 +57,8 @@ class Probe {
   void discover(std::span<const uint64_t> cgroups);
   /// Stops following a process. An event says so, after its last sample.
   void dismiss(const walk_process_event& process);
+  /// Whether its pid still stands for it, and for the same program.
+  bool follows(const walk_process_event& process) const;
   /// The processes that are followed now, as the events that would announce them.
   std::vector<walk_process_event> followed() const;
 

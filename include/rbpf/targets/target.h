@@ -6,6 +6,7 @@
 #include "rbpf/base/duration.h"
 #include "rbpf/base/error.h"
 #include "rbpf/base/watchdog.h"
+#include "rbpf/probe/probe.h"
 #include "rbpf/ruby/method.h"
 
 namespace rbpf::targets {
@@ -17,7 +18,7 @@ class Target {
  public:
   enum class Kind { other, booting_ruby, ruby, refused };
 
-  explicit Target(const walk_process_event& event) : announcement(event) {}
+  Target(const walk_process_event& event, const probe::Probe& probe) : announcement(event), probe_(&probe) {}
 
   uint64_t id() const { return announcement.process; }
   pid_t pid() const { return static_cast<pid_t>(announcement.pid); }
@@ -68,6 +69,7 @@ class Target {
  private:
   void with_memory(const std::function<void(const ruby::Vm&, const os::Memory&)>& call);
 
+  const probe::Probe* probe_;
   std::shared_ptr<const os::ProcessMemory> memory_;
   watchdog::Flag busy_ = std::make_shared<std::atomic<bool>>(false);
   /// When the time spent reading it will have been made up for.
