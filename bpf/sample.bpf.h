@@ -2,6 +2,7 @@
 // Takes a sample of the current thread, whatever triggered it: the walk's platform in the kernel.
 #pragma once
 
+#include "native.bpf.h"
 #include "processes.bpf.h"
 #include "rbpf/walk/tags.h"
 #include "rbpf/walk/thread.h"
@@ -70,6 +71,7 @@ WALK_INLINE void walk_current(uint32_t handle, struct walker* w, const struct pr
     w->vm.zjit_entry = w->view.layout.frame_jit_return = w->view.layout.leaf_may_be_stale = 0;
   }
   w->max_depth = max_depth;
+  w->entry_mark = unwinds_native ? WALK_ENTRY_MARK : 0;
   const struct walk_history* history = walk_history_of(w);
   for (unsigned i = 0; i < 128; i += 4) walk_prefetch(&history->frames[i]);
   walk_context(handle, walk_context_of(handle, w, thread_pointer_of(task)));
@@ -122,6 +124,7 @@ WALK_INLINE void fill_sample(uint32_t handle, struct walker* w, struct process* 
 }
 
 WALK_INLINE void send_sample(struct walker* w, struct process* process) {
+  if (unwinds_native) send_native_stack(w->sample.lane / WALK_LANES_PER_CPU);
   // Only a timer is sure to come again.
   weigh_news(w, process, w->sample.time_ns + (w->sample.trigger == WALK_BY_TIMER ? w->sample.weight : 1000000000));
   if (discovers && w->news & WALK_YOUNG_NEWS && !is_time_to_wake(process, w->sample.time_ns)) w->news = 0;

@@ -29,6 +29,7 @@ int on_timer(struct bpf_perf_event_data* context) {
   if (watches_gvl) note_gvl(handle);
   w->sample.occurrences = timer_samples;
   w->sample.weight = timer_samples ? context->sample_period : 0;
+  note_kernel_stack(context, handle);
   send_sample(w, process);
   time_sample(w, context->sample_period);
   return 0;

@@ -75,6 +75,10 @@ struct thread_struct {
 #endif
 };
 
+struct pt_regs {
+  unsigned long sp;
+};
+
 struct task_struct___before_5_14 {
   long state;
 };
@@ -82,6 +86,7 @@ struct task_struct___before_5_14 {
 struct task_struct {
   unsigned int __state;
   unsigned int flags;
+  void* stack;
   int pid;
   int tgid;
   __u64 start_time;

@@ -19,7 +19,8 @@ std::string in_parentheses(Origin origin) { return fmt::format("({})", origin_na
 std::optional<Group> group_of(const std::string& name, int32_t line, const Code& code, By by) {
   const bool has_no_source = code.path.empty() && code.origin == Origin::c_method;
   const bool is_application = code.origin == Origin::application;
-  const auto method = [&] { return Group{name, code.path}; };
+  const bool is_machine_code = code.origin == Origin::native || code.origin == Origin::kernel;
+  const auto method = [&] { return Group{name, code.path, is_machine_code ? code.origin : Origin::other}; };
   const auto method_line = [&] { return line > 0 ? Group{name, fmt::format("{}:{}", code.path, line)} : method(); };
   switch (by) {
     case By::method:

@@ -104,7 +104,8 @@ class Classifier {
     const std::string_view name = profile_.text(function.name);
     if (mapping == synthetic_mapping) return synthetic_code(name);
     if (mapping == cfunc_mapping) return c_method_code(name);
-    if (mapping == kernel_mapping) return {.origin = Origin::kernel, .serves_caller = true};
+    if (mapping == kernel_mapping)
+      return {.origin = Origin::kernel, .path = std::string(mapping), .serves_caller = true};
     const auto [entry, is_new] = by_file_.try_emplace({function.file, function.mapping});
     if (is_new) entry->second = classify_file(profile_.strings[function.file], mapping == ruby_mapping);
     return entry->second;

@@ -68,6 +68,7 @@ std::vector<Option> CaptureArguments::options() {
       {"-m,--mode", "MODE", "What to measure: " + mode_names(), &mode},
       {"--syscall", "NAME[,NAME...]", "Count only these system calls; implies --mode syscalls", &syscalls},
       {"--tag", "NAME=thread:KEY", "Label samples with Thread.current[:KEY]; NAME=fiber:KEY is Fiber[:KEY]", &tags},
+      {"--native", "", "Show the functions of C extensions, libraries and the kernel too", &native},
       {"--names", "STYLE", "backtrace (as Ruby 3.4; the default) or stackprof", &names},
       {"--no-subprocesses", "", "Leave out the processes' descendants", &no_subprocesses},
       {"--max-depth", "N", "Keep only both ends of a stack deeper than this (default 2048)", &max_depth},
@@ -79,7 +80,8 @@ std::vector<Option> CaptureArguments::options() {
 }
 
 session::Options CaptureArguments::parse(double default_rate) const {
-  session::Options options{.rate = default_rate, .follow_children = !no_subprocesses, .timeline = timeline};
+  session::Options options{
+      .rate = default_rate, .follow_children = !no_subprocesses, .timeline = timeline, .native = native};
   if (rate && !(absl::SimpleAtod(*rate, &options.rate) && options.rate >= 1 && options.rate <= 1e6)) {
     throw UsageError(fmt::format("'{}' is not a usable rate", *rate), "give samples per second, from 1 to 10000");
   }

@@ -23,6 +23,7 @@ struct CaptureArguments {
   std::vector<std::string> tags, syscalls;
   bool no_subprocesses = false;
   bool timeline = false;
+  bool native = false;
   bool quiet = false;
 };
 

@@ -43,7 +43,7 @@ class Numbers {
   uint64_t operator[](Field field) const { return numbers_[static_cast<size_t>(field)]; }
 
  private:
-  std::array<uint64_t, 6> numbers_{};
+  std::array<uint64_t, 7> numbers_{};
 };
 
 /// A repeated number may come packed, or one to a field.
@@ -180,31 +180,40 @@ class PprofParser : public Parser {
     return found->second;
   }
 
-  FrameId frame_of_line(data_view bytes, StringId binary) {
+  FrameId frame_of_line(data_view bytes, Mapping mapping, uint32_t address) {
     const Numbers<LineField> line(bytes);
     const Numbers<FunctionField> function(lookup(functions_, line[LineField::function_id], "function"));
     StringId name = intern(function[FunctionField::name]);
     if (name == StringId::empty) name = intern(function[FunctionField::system_name]);
-    if (binary == StringId::empty) binary = tables_->intern(guess_mapping(tables_->text(name)));
+    if (mapping.file == StringId::empty) mapping.file = tables_->intern(guess_mapping(tables_->text(name)));
     const FunctionId id = tables_->functions.intern({name, intern(function[FunctionField::filename]),
                                                      line_number(function[FunctionField::start_line]),
-                                                     tables_->mappings.intern({binary})});
-    return tables_->frames.intern({id, line_number(line[LineField::line])});
+                                                     tables_->mappings.intern(mapping)});
+    return tables_->frames.intern({id, line_number(line[LineField::line]), address});
+  }
+
+  /// Another profiler's addresses are those of one process, and would keep the same function in two files apart.
+  Mapping mapping_of(uint64_t id) {
+    if (id == 0) return {};
+    const Numbers<MappingField> fields(lookup(mappings_, id, "mapping"));
+    const StringId file = intern(fields[MappingField::filename]);
+    if (!metadata_.facts.contains("mode")) return {file};
+    return {file, intern(fields[MappingField::build_id]), fields[MappingField::start], fields[MappingField::limit],
+            fields[MappingField::offset]};
   }
 
   absl::InlinedVector<FrameId, 2> resolve(data_view bytes) {
     const Numbers<LocationField> location(bytes);
-    const uint64_t mapping = location[LocationField::mapping_id];
-    const StringId binary =
-        intern(mapping == 0 ? 0 : Numbers<MappingField>(lookup(mappings_, mapping, "mapping"))[MappingField::filename]);
+    const Mapping mapping = mapping_of(location[LocationField::mapping_id]);
+    const auto address = static_cast<uint32_t>(mapping.limit ? location[LocationField::address] - mapping.start : 0);
     absl::InlinedVector<FrameId, 2> frames;
     for (pbf_message<LocationField> message(bytes);
          message.next(LocationField::line, pbf_wire_type::length_delimited);) {
       if (frames.size() == max_inlined_calls) throw corrupt("a location has over 256 inlined calls");
-      frames.insert(frames.begin(), frame_of_line(message.get_view(), binary));
+      frames.insert(frames.begin(), frame_of_line(message.get_view(), mapping, address));
     }
     if (frames.empty()) {
-      const std::string path(tables_->text(binary));
+      const std::string path(tables_->text(mapping.file));
       const std::string name =
           fmt::format("{}@{:#x}", std::filesystem::path(path).filename().string(), location[LocationField::address]);
       frames.push_back(tables_->frames.intern({tables_->intern_function(name, "", 0, path), 0}));

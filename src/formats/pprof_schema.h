@@ -23,7 +23,17 @@ enum class Top : uint32_t {
 enum class ValueTypeField : uint32_t { type = 1, unit = 2 };
 enum class SampleField : uint32_t { location_id = 1, value = 2, label = 3 };
 enum class LabelField : uint32_t { key = 1, str = 2, num = 3 };
-enum class MappingField : uint32_t { id = 1, filename = 5, has_functions = 7, has_filenames = 8, has_line_numbers = 9 };
+enum class MappingField : uint32_t {
+  id = 1,
+  start = 2,
+  limit = 3,
+  offset = 4,
+  filename = 5,
+  build_id = 6,
+  has_functions = 7,
+  has_filenames = 8,
+  has_line_numbers = 9
+};
 enum class LocationField : uint32_t { id = 1, mapping_id = 2, address = 3, line = 4 };
 enum class LineField : uint32_t { function_id = 1, line = 2 };
 enum class FunctionField : uint32_t { id = 1, name = 2, system_name = 3, filename = 4, start_line = 5 };

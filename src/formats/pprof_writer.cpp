@@ -79,6 +79,12 @@ class PprofWriter {
     pbf_builder<MappingField> message(top(), Top::mapping);
     message.add_uint64(MappingField::id, pprof_id(id));
     message.add_uint64(MappingField::filename, index_of(mapping.file));
+    if (mapping.limit != 0) {
+      message.add_uint64(MappingField::start, mapping.start);
+      message.add_uint64(MappingField::limit, mapping.limit);
+      message.add_uint64(MappingField::offset, mapping.offset);
+      message.add_uint64(MappingField::build_id, index_of(mapping.build_id));
+    }
     // Without these, pprof looks for a binary to symbolize with, and warns.
     message.add_bool(MappingField::has_functions, true);
     message.add_bool(MappingField::has_filenames, true);
@@ -97,7 +103,10 @@ class PprofWriter {
   void add_location(FrameId id, const Frame& frame) {
     pbf_builder<LocationField> message(top(), Top::location);
     message.add_uint64(LocationField::id, pprof_id(id));
-    message.add_uint64(LocationField::mapping_id, pprof_id(profile_.functions[frame.function].mapping));
+    const MappingId mapping = profile_.functions[frame.function].mapping;
+    message.add_uint64(LocationField::mapping_id, pprof_id(mapping));
+    const uint64_t address = profile_.mappings[mapping].start + frame.address;
+    if (address != 0) message.add_uint64(LocationField::address, address);
     pbf_builder<LineField> line(message, LocationField::line);
     line.add_uint64(LineField::function_id, pprof_id(frame.function));
     line.add_int64(LineField::line, frame.line);

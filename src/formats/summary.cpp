@@ -253,7 +253,7 @@ class Summary {
     const std::vector<Row> rows = grouping.rows();
     for (const Row& row : first(limit, rows)) {
       if (row.self == 0 && limit != all_rows) break;
-      const auto& [name, place] = row.group;
+      const auto& [name, place, origin] = row.group;
       table.rows.push_back(figures(row, totals ? Cells{percent(row.total, total_), name, place} : Cells{name, place}));
     }
     return table;

@@ -36,6 +36,7 @@ Entry Ledger::entry_of(const probe::RawSample& sample, targets::Target& target) 
   entry = with_context(entry, sample, target);
   if (header.activity != WALK_IN_RUBY) entry = with_frame(entry, outside_name(header, target));
   entry.stack = resolve::push_collection(*profile_, entry.stack, header);
+  entry.stack = resolver_.with_native_leaf(entry.stack, header);
   return entry;
 }
 

@@ -1,12 +1,15 @@
 #include "rbpf/os/process.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <cinttypes>
 #include <filesystem>
@@ -125,16 +128,21 @@ std::vector<CodeMapping> code_mappings_of(pid_t pid) {
   const std::string program = link_target(pid, "exe");
   std::vector<CodeMapping> mappings;
   for (const absl::string_view line : absl::StrSplit(maps, '\n')) {
-    const size_t path = line.find('/');
-    if (path == absl::string_view::npos) continue;
-    CodeMapping mapping;
-    std::array<char, 5> permissions{};
-    if (sscanf(std::string(line.substr(0, path)).c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64,
-               &mapping.start, &mapping.end, permissions.data(), &mapping.offset, &mapping.inode) != 5 ||
-        permissions[2] != 'x') {
+    const size_t space = line.find(' ');
+    if (space == absl::string_view::npos) continue;
+    const absl::string_view permissions = line.substr(space + 1, 3);
+    const bool may_be_reserve = permissions == "---" && !mappings.empty() && !mappings.back().is_file();
+    if (!absl::EndsWith(permissions, "x") && !may_be_reserve) continue;
+    const size_t path = std::min(line.find_first_of("/["), line.size());
+    CodeMapping mapping{.path = std::string(line.substr(path))};
+    if (sscanf(std::string(line.substr(0, path)).c_str(), "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %*s %" SCNu64,
+               &mapping.start, &mapping.end, &mapping.offset, &mapping.inode) != 4) {
       continue;
     }
-    mapping.path = std::string(line.substr(path));
+    const bool continues_last = !mappings.empty() && !mapping.is_file() && mappings.back().path == mapping.path &&
+                                mappings.back().end == mapping.start;
+    if (continues_last) mappings.back().end = mapping.end;
+    if (continues_last || may_be_reserve) continue;
     mapping.is_main_program = mapping.path == program;
     mappings.push_back(std::move(mapping));
   }
@@ -155,6 +163,20 @@ Fd open_mapped_file(pid_t pid, const CodeMapping& mapping) {
                 "run rbpf with sudo, or give it CAP_CHECKPOINT_RESTORE");
   }
   return file;
+}
+
+std::optional<FileIdentity> identity_of(const Fd& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) return std::nullopt;
+  return FileIdentity{status.st_dev, status.st_ino, static_cast<uint64_t>(status.st_size),
+                      static_cast<uint64_t>(status.st_ctim.tv_sec), static_cast<uint64_t>(status.st_ctim.tv_nsec)};
+}
+
+Fd open_in_root(pid_t pid, const std::string& path) {
+  const Fd root = open_process_file(pid, "root", O_PATH);
+  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+  const Fd handle(static_cast<int>(syscall(SYS_openat2, root.get(), path.c_str(), &how, sizeof how)));
+  return reopen_if_regular(handle, std::nullopt);
 }
 
 }  // namespace rbpf::os

@@ -28,8 +28,10 @@ int print_if_debugging(libbpf_print_level /*level*/, const char* format, va_list
 uint32_t ring_size_for(const Options& options) {
   // The scheduler gives several for each of the timer's.
   const uint64_t factor = options.trigger == Trigger::scheduler ? 16 : 1;
-  const uint64_t wanted = factor * options.samples_per_second * sysconf(_SC_NPROCESSORS_ONLN) * 800;
-  return std::bit_ceil(std::clamp<uint64_t>(wanted, 1 << 20, 1 << 27));
+  // A Rails request has some 200 machine frames.
+  const uint64_t size = options.unwinds_native ? 2500 : 800;
+  const uint64_t wanted = factor * options.samples_per_second * sysconf(_SC_NPROCESSORS_ONLN) * size;
+  return std::bit_ceil(std::clamp<uint64_t>(wanted, (options.unwinds_native ? 2 : 1) << 20, 1 << 27));
 }
 
 /// There is a descriptor for each CPU and for each process that is read. Linux 5.10 counts BPF maps as locked memory,
@@ -85,11 +87,20 @@ Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   bpf_map__set_max_entries(skeleton_->maps.ring, settings.ring_size);
   bpf_map__set_max_entries(skeleton_->maps.walkers, libbpf_num_possible_cpus());
   prepare_events(*skeleton_, options);
+  settings.unwinds_native = options.unwinds_native;
+  auto& maps = skeleton_->maps;
+  bpf_map__set_max_entries(maps.unwinders, bpf_map__max_entries(maps.walkers));
+  for (bpf_map* map : {maps.unwinders, maps.native_rules, maps.native_spaces, maps.native_slabs}) {
+    bpf_map__set_autocreate(map, options.unwinds_native);
+  }
   if (const int code = rbpf_bpf__load(skeleton_.get())) throw kernel_error("cannot load the BPF programs", -code);
   // libbpf has just freed its copy of the kernel's types.
   malloc_trim(0);
   if (const int code = rbpf_bpf__attach(skeleton_.get())) throw kernel_error("cannot attach to tracepoints", -code);
   ring_ = std::make_unique<Ring>(fd());
+  if (options.unwinds_native) {
+    unwind_tables_ = std::make_shared<UnwindTables>(bpf_map__fd(maps.native_slabs), bpf_map__fd(maps.native_spaces));
+  }
 }
 
 Probe::~Probe() = default;

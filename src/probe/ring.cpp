@@ -34,6 +34,12 @@ bool Ring::drain(Listener& listener) {
     } else if (type <= WALK_THREAD_UNWALKED) {
       listener.on_absence(*static_cast<const walk_absence*>(record));
       next_ += sizeof(walk_absence) / 8;
+    } else if (type == WALK_NATIVE_STACK) {
+      const auto* header = static_cast<const native_sample*>(record);
+      const std::span addresses(reinterpret_cast<const uint64_t*>(header + 1),
+                                header->kernel_count + header->user_count);
+      listener.on_native_stack({*header, addresses});
+      next_ += sizeof *header / 8 + addresses.size();
     } else {
       listener.on_process(*static_cast<const walk_process_event*>(record));
       next_ += sizeof(walk_process_event) / 8;

@@ -39,9 +39,14 @@ FrameId Importer::frame(FrameId id) {
   std::optional<FrameId>& copy = frames_[id];
   if (!copy) {
     const Function& function = from_.function_of(id);
-    copy = into_.frames.intern({into_.intern_function(from_.text(function.name), from_.text(function.file),
-                                                      function.first_line, from_.mapping_of(function)),
-                                from_.frames[id].line});
+    const auto import = [&](StringId text) { return into_.intern(from_.text(text)); };
+    Mapping mapping = from_.mappings[function.mapping];
+    mapping.file = import(mapping.file);
+    mapping.build_id = import(mapping.build_id);
+    Frame frame = from_.frames[id];
+    frame.function = into_.functions.intern(
+        {import(function.name), import(function.file), function.first_line, into_.mappings.intern(mapping)});
+    copy = into_.frames.intern(frame);
   }
   return *copy;
 }

@@ -1,1 +1,1 @@
-rbpf_module(resolve rbpf_profile rbpf_targets)
+rbpf_module(resolve rbpf_profile rbpf_targets rbpf_native)

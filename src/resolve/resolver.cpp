@@ -1,5 +1,8 @@
 #include "rbpf/resolve/resolver.h"
 
+#include <algorithm>
+
+#include "rbpf/resolve/native_frames.h"
 #include "rbpf/walk/witness.h"
 
 namespace rbpf::resolve {
@@ -16,6 +19,7 @@ void Resolver::open(profile::Profile& profile) {
   frames_.clear();
   name_bytes_ = 0;
   for (Lane& lane : lanes_) lane.prefixes.clear();
+  if (native_) native_->open(profile);
 }
 
 void Resolver::update(const probe::RawSample& sample) {
@@ -24,6 +28,7 @@ void Resolver::update(const probe::RawSample& sample) {
   lane.frames.resize(sample.header.kept);
   lane.frames.insert(lane.frames.end(), sample.frames.begin(), sample.frames.end());
   lane.prefixes.resize(std::min<size_t>(lane.prefixes.size(), sample.header.kept));
+  lane.outline.resize(std::min<size_t>(lane.outline.size(), sample.header.kept));
 }
 
 Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
@@ -31,10 +36,12 @@ Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
     return {profile_->push({}, profile_->intern_synthetic("(unresolved)")), 1, 1};
   }
   Lane& lane = lanes_[sample.lane];
+  if (native_) weave(lane, sample, target);
   Stack stack = lane.prefixes.empty() ? Stack{} : lane.prefixes.back();
   for (size_t i = lane.prefixes.size(); i < lane.frames.size(); ++i) {
     const walk_frame& frame = lane.frames[i];
     const auto known = frame.witness > WALK_TRUNCATED ? frame_of(frame, sample, target) : std::nullopt;
+    if (native_) stack = native_->push_after(i, stack, sample.lane);
     stack = push_frame(*profile_, stack, frame.witness, known);
     if (known && known->landmark) stack.landmark_depths[*known->landmark] = i + 1;
     // A frame that could not be read gets another try with the next sample.
@@ -43,11 +50,29 @@ Stack Resolver::stack_of(const walk_sample& sample, targets::Target& target) {
   return stack;
 }
 
+void Resolver::weave(Lane& lane, const walk_sample& sample, targets::Target& target) {
+  for (size_t i = lane.outline.size(); i < lane.frames.size(); ++i) {
+    const walk_frame& frame = lane.frames[i];
+    const auto known = frame.iseq || frame.witness <= WALK_TRUNCATED ? std::nullopt : frame_of(frame, sample, target);
+    // Even unread it is a C method, whose function is none of the machine's.
+    const uint64_t function = known && known->c_function ? known->c_function : UINT64_MAX;
+    lane.outline.push_back({frame.iseq ? 0 : function, (frame.pc & WALK_ENTRY_MARK) != 0});
+  }
+  const bool is_whole = std::ranges::all_of(lane.frames, [](auto& frame) { return frame.witness > WALK_TRUNCATED; });
+  lane.prefixes.resize(std::min(lane.prefixes.size(), native_->weave(sample, target, lane.outline, is_whole)));
+}
+
+Stack Resolver::with_native_leaf(Stack stack, const walk_sample& sample) {
+  if (!native_ || profile_->stacks.size() > max_stacks) return stack;
+  return native_->push_after(lanes_[sample.lane].frames.size(), stack, sample.lane);
+}
+
 std::optional<KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk_sample& sample,
                                              targets::Target& target) {
   // A witness is a hash already, and one that the target cannot predict.
   const uint64_t witness = shared_witness(frame.witness, target);
-  const uint64_t key = witness + frame.pc;
+  const uint64_t pc = frame.pc & ~uint64_t{WALK_ENTRY_MARK};
+  const uint64_t key = witness + pc;
   if (const auto found = frames_.find(key); found != frames_.end()) return found->second;
 
   const ruby::Method* method = methods_.find(witness);
@@ -60,7 +85,7 @@ std::optional<KnownFrame> Resolver::frame_of(const walk_frame& frame, const walk
   }
   if (name_bytes_ > max_name_bytes) return std::nullopt;
   const size_t known_strings = profile_->strings.size();
-  const KnownFrame known = intern_frame(*profile_, *method, frame.pc);
+  const KnownFrame known = intern_frame(*profile_, *method, pc);
   if (profile_->strings.size() > known_strings) name_bytes_ += method->name.size() + method->file.size();
   if (frames_.size() > 100'000) frames_.clear();
   return frames_[key] = known;

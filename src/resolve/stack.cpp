@@ -6,7 +6,7 @@ KnownFrame intern_frame(profile::Profile& profile, const ruby::Method& method, u
   const profile::FunctionId function = profile.intern_function(
       method.name, method.file, method.first_line, method.is_c ? profile::cfunc_mapping : profile::ruby_mapping);
   return {profile.frames.intern({function, method.lines.line_at(pc)}), method.continues_caller,
-          ruby::landmark_of(method)};
+          ruby::landmark_of(method), method.c_function};
 }
 
 Stack push_frame(profile::Profile& profile, Stack caller, uint64_t witness, std::optional<KnownFrame> known) {

@@ -1,7 +1,6 @@
 #include "rbpf/ruby/finder.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 namespace rbpf::ruby {
 namespace {
@@ -12,6 +11,7 @@ constexpr int max_candidates = 16;
 }  // namespace
 
 bool may_be_ruby(const os::CodeMapping& mapping) {
+  if (!mapping.is_file()) return false;
   return mapping.is_main_program || mapping.path.find("ruby", mapping.path.rfind('/')) != std::string::npos;
 }
 
@@ -22,14 +22,11 @@ Error not_ruby(pid_t pid) {
 }
 
 Finder::Binary Finder::examine(Fd file) {
-  struct stat status {};
-  if (fstat(file.get(), &status) != 0) return {};
-  const FileIdentity identity{status.st_dev, status.st_ino, static_cast<uint64_t>(status.st_size),
-                              static_cast<uint64_t>(status.st_ctim.tv_sec),
-                              static_cast<uint64_t>(status.st_ctim.tv_nsec)};
+  const std::optional<os::FileIdentity> identity = os::identity_of(file);
+  if (!identity) return {};
   {
     const std::scoped_lock lock(mutex_);
-    if (const auto known = binaries_.find(identity); known != binaries_.end()) return known->second;
+    if (const auto known = binaries_.find(*identity); known != binaries_.end()) return known->second;
   }
   // Unlocked, since the file may be on a file system that never answers.
   Binary binary;
@@ -43,7 +40,7 @@ Finder::Binary Finder::examine(Fd file) {
   }
   const std::scoped_lock lock(mutex_);
   if (binaries_.size() == max_binaries) binaries_.clear();
-  return binaries_[identity] = binary;
+  return binaries_[*identity] = binary;
 }
 
 Finder::Result Finder::find(pid_t pid) {

@@ -102,10 +102,15 @@ Reading read_if_witnessed(const Vm& vm, const os::Memory& memory, const Sighting
 std::optional<Method> describe(Heap& heap, uint64_t iseq, uint64_t entry, NameStyle style) {
   std::optional<std::string> name = name_of(heap, iseq, entry, style);
   if (!name || heap.saw_fault()) return std::nullopt;
-  if (!iseq) return Method{.name = stable_name(*name), .file = "<cfunc>", .is_c = true};
-
   const os::Memory& memory = heap.memory();
   const Layout& layout = heap.layout();
+  if (!iseq) {
+    // It lies in a union with a Ruby method's iseq.
+    const uint64_t function =
+        memory.get(memory.get(entry + layout.walk.entry_definition) + layout.walk.definition_iseq);
+    return Method{.name = stable_name(*name), .file = "<cfunc>", .is_c = true, .c_function = function};
+  }
+
   const uint64_t body = memory.get(iseq + layout.walk.iseq_body);
   const uint64_t path = memory.get(body + layout.walk.body_path);
   heap.flags(path);

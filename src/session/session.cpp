@@ -9,6 +9,7 @@
 #include "app_root.h"
 #include "rbpf/base/log.h"
 #include "rbpf/modes/source.h"
+#include "rbpf/resolve/native_frames.h"
 
 namespace rbpf::session {
 
@@ -21,12 +22,13 @@ class Session::Pipeline final : public probe::Listener {
         probe_({sampling_.mode->trigger, options.follow_children, options.max_depth,
                 static_cast<uint32_t>(modes::Timer::affordable_rate(options.rate)),
                 options.scope ? std::optional<uint32_t>(options.scope->cgroups.size()) : std::nullopt,
-                ruby::keys_of(sampling_.tags)}),
+                ruby::keys_of(sampling_.tags), options.native}),
         registry_(probe_, options.layout),
         resolver_(registry_, options.names),
         ledger_(registry_, resolver_, sampling_.tags, options.timeline),
         timer_(probe_, options.rate),
         source_(sampling_.mode->make({sampling_, probe_, registry_, resolver_, ledger_, timer_, options.max_depth})) {
+    if (options.native) resolver_.weave_in(native_.emplace(registry_, probe_.unwind_tables()));
     if (options.scope) registry_.discover(*options.scope);
   }
 
@@ -38,6 +40,7 @@ class Session::Pipeline final : public probe::Listener {
       while (registry_.examine_due() <= Clock::now() && Clock::now() < limit) {
       }
     });
+    if (native_) native_->prepare(registry_);
     open_profile();
     timer_.start();
     watchdog::run([&] {
@@ -95,6 +98,7 @@ class Session::Pipeline final : public probe::Listener {
   Stats stats() const {
     Stats stats = window_stats();
     for (const auto& [name, value] : past_) stats[name] += value;
+    if (native_) stats.merge(native_->stats());
     const auto set = [&](const char* name, auto value) { stats[name] = static_cast<int64_t>(value); };
     set("processes", registry_.ruby_count());
     set("live_processes", registry_.live_ruby_count());
@@ -118,6 +122,7 @@ class Session::Pipeline final : public probe::Listener {
   }
 
   void on_absence(const walk_absence& absence) override { source_->on_absence(absence); }
+  void on_native_stack(const probe::RawNativeStack& stack) override { native_->update(stack); }
   void on_process(const walk_process_event& event) override { registry_.on_event(event); }
 
  private:
@@ -126,7 +131,8 @@ class Session::Pipeline final : public probe::Listener {
       const bool is_behind = probe_.drain(*this);
       const Clock::time_point next_examination = registry_.examine_due();
       greet_newcomers();
-      const Clock::time_point next_look = std::min(next_examination, source_->tend());
+      const Clock::time_point next_reading = native_ ? native_->spaces().tend() : Clock::time_point::max();
+      const Clock::time_point next_look = std::min({next_examination, next_reading, source_->tend()});
       const Clock::time_point now = Clock::now();
       if (now >= next_housekeeping_) keep_house();
       const Clock::time_point end = is_behind ? Clock::time_point::max() : registry_.end_time();
@@ -156,6 +162,7 @@ class Session::Pipeline final : public probe::Listener {
                               target->vm->image->version));
       }
       source_->on_ruby(*target);
+      if (native_) native_->spaces().greet(*target);
     }
   }
 
@@ -169,6 +176,7 @@ class Session::Pipeline final : public probe::Listener {
     const walk_counters before = std::exchange(counters_, probe_.counters());
     ledger_.add_lost(counters_.lost_samples - before.lost_samples, counters_.lost_weight - before.lost_weight);
     timer_.review(counters_);
+    if (native_) native_->spaces().sweep();
     if (counters_.lost_events != recovered_events_) {
       drain_all();
       registry_.resynchronize();
@@ -239,6 +247,7 @@ class Session::Pipeline final : public probe::Listener {
   const modes::Options sampling_;
   probe::Probe probe_;
   targets::Registry registry_;
+  std::optional<resolve::NativeFrames> native_;
   resolve::Resolver resolver_;
   modes::Ledger ledger_;
   modes::Timer timer_;

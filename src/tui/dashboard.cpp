@@ -207,6 +207,7 @@ Page Dashboard::page(size_t width, size_t height) {
     add_row({percent(self, tally_.total), scale.format(scale(self)), totals ? percent(total, tally_.total) : "",
              group.name, group.place},
             with_commas(count));
+    page.origins.push_back(group.origin);
   }
   page.table = table.lines(width);
   page.selected = selected_ - first_shown_ + 1;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <clocale>
+#include <cstdlib>
 
 // Without this, its macros take names such as `move` and `erase`.
 #define NCURSES_NOMACROS
@@ -11,7 +12,7 @@
 namespace rbpf::tui {
 namespace {
 
-void put(int row, std::string_view text, attr_t style = A_NORMAL) {
+void put(int row, std::string_view text, attr_t style, short colours = 0) {
   if (move(row, 0) == ERR) return;
   addnstr(text.data(), static_cast<int>(text.size()));
   // Wide characters may have made the line wrap.
@@ -19,7 +20,12 @@ void put(int row, std::string_view text, attr_t style = A_NORMAL) {
     move(row + 1, 0);
     clrtobot();
   }
-  mvchgat(row, 0, -1, style, 0, nullptr);
+  mvchgat(row, 0, -1, style, colours, nullptr);
+}
+
+/// Each colour is also the number of its pair. Pair 0 is the terminal's own.
+short colour_of(analysis::Origin origin) {
+  return origin == analysis::Origin::native ? COLOR_YELLOW : origin == analysis::Origin::kernel ? COLOR_MAGENTA : 0;
 }
 
 }  // namespace
@@ -42,6 +48,10 @@ Terminal::Terminal(screen* session) : session_(session) {
   keypad(stdscr, true);
   nodelay(stdscr, true);
   set_escdelay(25);
+  const char* refusal = getenv("NO_COLOR");
+  if ((refusal && *refusal) || !has_colors() || start_color() == ERR) return;
+  use_default_colors();
+  for (const short colour : {COLOR_YELLOW, COLOR_MAGENTA}) init_pair(colour, colour, -1);
 }
 
 Terminal::~Terminal() {
@@ -77,7 +87,11 @@ void Terminal::draw(Dashboard& dashboard, std::string_view message) {
   int row = 0;
   for (const std::string& line : page.heading) put(row++, line, A_BOLD);
   for (size_t i = 0; i < page.table.size(); ++i) {
-    put(row++, page.table[i], i == 0 ? A_REVERSE : i == page.selected ? A_BOLD | A_UNDERLINE : A_NORMAL);
+    put(row++, page.table[i],
+        i == 0               ? A_REVERSE
+        : i == page.selected ? A_BOLD | A_UNDERLINE
+                             : A_NORMAL,
+        colour_of(page.origins[i]));
   }
   row = body_rows;
   for (const std::string_view line : footer) put(row++, line, line == message ? A_BOLD : A_DIM);

@@ -24,8 +24,9 @@ enum class GroupId : uint32_t { none };  ///< `none` takes the samples that fit 
 
 struct Group {
   std::string name;
-  std::string place;  ///< "app/models/user.rb:12", or empty
-  RBPF_ROW(Group, name, place)
+  std::string place;              ///< "app/models/user.rb:12", or empty
+  Origin origin = Origin::other;  ///< only told of a native or a kernel function
+  RBPF_ROW(Group, name, place, origin)
   bool operator<(const Group& other) const { return members() < other.members(); }
 };
 

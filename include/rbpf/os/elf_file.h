@@ -29,11 +29,22 @@ class ElfFile {
     uint64_t value;  ///< its symbol's value plus its addend
   };
 
-  /// Empty unless it is little-endian and has dynamic symbols. A table past what any real file needs is left out.
+  struct SymbolTable {
+    std::vector<Elf64_Sym> symbols;
+    std::string names;
+  };
+
+  /// Empty unless it is little-endian. A table past what any real file needs is left out.
   static std::optional<ElfFile> open(Fd file);
 
   uint16_t machine() const { return machine_; }
   const std::vector<Segment>& segments() const { return segments_; }
+
+  std::optional<Elf64_Shdr> section(std::string_view name) const;
+  std::string contents(const Elf64_Shdr& section) const;
+  /// `type` is SHT_SYMTAB or SHT_DYNSYM.
+  SymbolTable symbol_table(uint32_t type) const;
+  const Fd& file() const { return file_; }
 
   /// A defined symbol of the dynamic table, which stripping leaves alone.
   std::optional<uint64_t> exported(std::string_view name) const;
@@ -54,8 +65,10 @@ class ElfFile {
   Fd file_;
   uint16_t machine_ = 0;
   std::vector<Segment> segments_;
-  std::vector<Elf64_Sym> symbols_;
-  std::string names_;
+  std::vector<Elf64_Shdr> sections_;
+  uint16_t section_names_index_ = 0;
+  SymbolTable dynamic_;
+  mutable std::optional<std::string> section_names_;  ///< read when first needed
   std::vector<Elf64_Shdr> relocation_tables_;
   mutable std::optional<std::vector<std::vector<Elf64_Rela>>> relocations_;  ///< read when first needed
 };

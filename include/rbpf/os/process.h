@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -48,14 +49,25 @@ struct CodeMapping {
   uint64_t inode = 0;
   std::string path;
   bool is_main_program = false;
+
+  bool is_file() const { return path.starts_with('/'); }
+  bool operator==(const CodeMapping&) const = default;
 };
 
-/// The executable mappings of files.
+/// The executable mappings, in order. One of no file has the kernel's name for it as its path, such as "[vdso]", or
+/// none. It includes the inaccessible pages behind it, into which a JIT will grow.
 std::vector<CodeMapping> code_mappings_of(pid_t pid);
 
 /// The very file that is mapped, even if its path has gone or lies in another mount namespace. No descriptor if the
 /// mapping has gone or is no regular file.
 Fd open_mapped_file(pid_t pid, const CodeMapping& mapping);
+
+/// The same for the same file, until it is changed.
+using FileIdentity = std::array<uint64_t, 5>;
+std::optional<FileIdentity> identity_of(const Fd& file);
+
+/// A regular file by its path in the process's own root, which no link can lead out of. No descriptor otherwise.
+Fd open_in_root(pid_t pid, const std::string& path);
 
 /// A small file's text, at most `limit` bytes of it. Empty if it cannot be read.
 std::string read_text(const Fd& file, size_t limit = 1 << 22);

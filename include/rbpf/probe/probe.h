@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "rbpf/base/duration.h"
+#include "rbpf/probe/unwind_tables.h"
 #include "rbpf/walk/layout.h"
 #include "rbpf/walk/records.h"
 
@@ -28,15 +29,22 @@ struct Options {
   /// Set to find Rubies unasked: the number of cgroups to look in, or 0 for all.
   std::optional<uint32_t> discovery_cgroups;
   std::vector<walk_tag> tags;  ///< at most WALK_MAX_TAGS
+  bool unwinds_native = false;
 };
 
 using RawSample = walk_raw_sample;
+
+struct RawNativeStack {
+  const native_sample& header;
+  std::span<const uint64_t> addresses;
+};
 
 /// A record is delivered again if its handler did not return.
 class Listener {
  public:
   virtual void on_sample(const RawSample& sample) = 0;
   virtual void on_absence(const walk_absence& absence) = 0;
+  virtual void on_native_stack(const RawNativeStack& stack) = 0;
   virtual void on_process(const walk_process_event& event) = 0;
 
  protected:
@@ -82,6 +90,8 @@ class Probe {
   bool drain(Listener& listener);
 
   walk_counters counters() const;
+  /// Null unless it unwinds native stacks.
+  std::shared_ptr<UnwindTables> unwind_tables() const { return unwind_tables_; }
 
  private:
   friend class Events;
@@ -92,6 +102,7 @@ class Probe {
 
   std::unique_ptr<rbpf_bpf, void (*)(rbpf_bpf*)> skeleton_;
   std::unique_ptr<Ring> ring_;
+  std::shared_ptr<UnwindTables> unwind_tables_;
   std::vector<Link> timers_;
   std::vector<walk_layout> layouts_;
 };

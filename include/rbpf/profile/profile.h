@@ -36,9 +36,14 @@ inline constexpr std::string_view kernel_mapping = "[kernel]";
     return H::combine(std::move(hash), row.members());           \
   }
 
+/// Addresses are those that the file was linked for, so that they are the same in every process.
 struct Mapping {
   StringId file;
-  RBPF_ROW(Mapping, file)
+  StringId build_id{};
+  uint64_t start = 0;
+  uint64_t limit = 0;
+  uint64_t offset = 0;  ///< of `start` in the file
+  RBPF_ROW(Mapping, file, build_id, start, limit, offset)
 };
 
 struct Function {
@@ -51,8 +56,9 @@ struct Function {
 
 struct Frame {
   FunctionId function;
-  int32_t line;  ///< 0 when unknown
-  RBPF_ROW(Frame, function, line)
+  int32_t line;          ///< 0 when unknown
+  uint32_t address = 0;  ///< of native code, from its mapping's start
+  RBPF_ROW(Frame, function, line, address)
 };
 
 /// Stacks form a tree. A caller's id is always lower than its callee's.

@@ -23,6 +23,7 @@ struct KnownFrame {
   profile::FrameId id;
   bool continues_caller;
   std::optional<uint8_t> landmark;
+  uint64_t c_function;
 };
 
 KnownFrame intern_frame(profile::Profile& profile, const ruby::Method& method, uint64_t pc);

@@ -37,13 +37,12 @@ class Finder {
     std::vector<os::ElfFile::Segment> segments;
     std::optional<Unsupported> refusal;
   };
-  using FileIdentity = std::array<uint64_t, 5>;
 
   Binary examine(Fd file);
 
   const std::optional<Layout> custom_layout_;
   std::mutex mutex_;
-  std::map<FileIdentity, Binary> binaries_;
+  std::map<os::FileIdentity, Binary> binaries_;
 };
 
 }  // namespace rbpf::ruby

@@ -19,6 +19,7 @@ struct Method {
   bool continues_caller = false;        ///< a rescue or ensure clause, which is shown as the frame before it
   std::optional<uint32_t> local_count;  ///< of a method's own body, not of its blocks
   LineTable lines;
+  uint64_t c_function = 0;  ///< the address of a C method's code
   bool operator==(const Method&) const = default;
 };
 

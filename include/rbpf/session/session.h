@@ -24,6 +24,7 @@ struct Options {
   bool follow_children = true;
   uint32_t max_depth = 2048;
   bool timeline = false;
+  bool native = false;
   std::optional<ruby::Layout> layout;
   std::optional<targets::Scope> scope;  ///< for start_discovering()
 };

@@ -16,8 +16,9 @@ enum Key : int { key_escape = 27, key_enter = '\n', key_up = -2, key_down = -3, 
 
 struct Page {
   std::vector<std::string> heading;
-  std::vector<std::string> table;  ///< the first line names the columns
-  std::optional<size_t> selected;  ///< a line of `table`
+  std::vector<std::string> table;                                  ///< the first line names the columns
+  std::optional<size_t> selected;                                  ///< a line of `table`
+  std::vector<analysis::Origin> origins{analysis::Origin::other};  ///< of each line of `table`
 };
 
 class Dashboard {

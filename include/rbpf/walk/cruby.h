@@ -42,6 +42,7 @@ enum {
   RUBY_RESCUE_FRAME = 0x78880001,
   RUBY_DUMMY_FRAME = 0x79990001,
   RUBY_ENV_LOCAL = 0x02,
+  RUBY_FRAME_FINISH = 0x20,  // its `leave` returns from vm_exec
   RUBY_ENV_DEFINE_METHOD = 0x40,
 
   RUBY_ISEQ_METHOD = 1,

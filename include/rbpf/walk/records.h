@@ -18,6 +18,7 @@ enum walk_record_type {
   WALK_PROCESS_EXECED,
   WALK_PROCESS_EXITED,
   WALK_PROCESS_FREED,
+  WALK_NATIVE_STACK,  // see native/records.h
 };
 
 // The last is an event for which the VM brings its innermost frame up to date: a raise or an allocation.
@@ -37,6 +38,9 @@ enum {
   // Witnesses that stand for no method.
   WALK_UNREADABLE = 0,
   WALK_TRUNCATED = 1,
+
+  // Added to the pc of a frame that C has called, if the walker is asked to.
+  WALK_ENTRY_MARK = 1,
 
   WALK_RECORD_FRAMES = 512,
   WALK_MAX_DEPTH = 16384,

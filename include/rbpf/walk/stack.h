@@ -85,12 +85,18 @@ WALK_INLINE void walk_add(struct walker* w, uint64_t kind, uint64_t pc, uint64_t
 
 WALK_INLINE int walk_has_changed(struct walker* w) { return w->sample.count || w->depth >= walk_history_of(w)->depth; }
 
+WALK_INLINE uint64_t walk_entry_mark(const struct walker* w, uint64_t flags) {
+  return flags / RUBY_FRAME_FINISH & w->entry_mark;
+}
+
 // Adds a frame, or steps over it if the lane has it already.
-WALK_INLINE void walk_visit(struct walker* w, uint64_t kind, const uint64_t* frame, uint64_t slot, uint64_t by_env) {
+WALK_INLINE void walk_visit(struct walker* w, uint64_t kind, uint64_t flags, const uint64_t* frame, uint64_t slot,
+                            uint64_t by_env) {
   const uint64_t iseq = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_iseq);
-  const uint64_t pc = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_pc);
+  uint64_t pc = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_pc);
   // Loading an extension pushes a top frame with no code.
   if (kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME || (kind == RUBY_TOP_FRAME && !pc)) return;
+  pc = (pc & ~w->entry_mark) | walk_entry_mark(w, flags);
   struct walk_past_frame* past = walk_past_frame_at(w, w->depth);
   past->by_env = by_env;
   const uint64_t stamp = past->by_method - walk_history_key(kind, iseq, slot, pc);
@@ -111,7 +117,7 @@ WALK_STEP walk_visit_closure(uint64_t handle, uint64_t offset, uint64_t by_env) 
   w->entry = walk_method_slot(env);
   if (kind == RUBY_C_BLOCK_FRAME) return 0;
   if (kind != WALK_UNREADABLE && !walk_ends_chain(env) && !walk_find_method(handle, env.parent)) kind = WALK_UNREADABLE;
-  walk_visit(w, kind, frame, w->entry, by_env);
+  walk_visit(w, kind, env.flags, frame, w->entry, by_env);
   return 0;
 }
 
@@ -122,12 +128,13 @@ WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, uint64_t offse
   if (walk_member(frame, layout->frame_pc) - w->marks_start < w->marks_size) walk_note_mark(handle, offset);
   const struct walk_env* env = walk_copied_env(w, ep);
   if (env && env->flags & 1 && walk_ends_chain(*env)) {
-    walk_visit(w, env->flags & RUBY_FRAME_KIND_MASK, frame, walk_method_slot(*env), 0);
+    walk_visit(w, env->flags & RUBY_FRAME_KIND_MASK, env->flags, frame, walk_method_slot(*env), 0);
     return;
   }
   // An environment on the heap stays what it is for an epoch. One on the stack does while its callers do.
   if (env && (env->flags & RUBY_FRAME_KIND_MASK) == RUBY_C_BLOCK_FRAME) return;
-  const uint64_t by_env = w->stamp + walk_history_key(env ? env->parent : 0, walk_member(frame, layout->frame_iseq), ep,
+  const uint64_t parent = env ? env->parent + walk_entry_mark(w, env->flags) : 0;
+  const uint64_t by_env = w->stamp + walk_history_key(parent, walk_member(frame, layout->frame_iseq), ep,
                                                       walk_member(frame, layout->frame_pc));
   if (!walk_has_changed(w) && walk_past_frame_at(w, w->depth)->by_env == by_env &&
       (env || ep - w->stack_start >= w->stack_size)) {
@@ -209,6 +216,7 @@ WALK_STEP walk_chunk(uint64_t handle) {
   walk_copy_values(w, fiber);
   for (unsigned i = 0; i < WALK_CHUNK_FRAMES / WALK_BATCH_FRAMES && walk_batch(handle); i++) {
   }
+  if (fiber->end == fiber->leaf && !w->holds_leaf) w->fiber_depth = w->depth;
   w->has_suspect_leaf = w->holds_leaf && walk_leaf(handle);
   return 1;
 }

@@ -130,7 +130,7 @@ WALK_STEP walk_note_name(uint64_t handle) {
 WALK_INLINE void walk_begin(struct walker* w, enum walk_activity activity) {
   w->sample.activity = activity;
   w->sample.gc_activity = WALK_NO_GC;
-  w->sample.count = w->sample.thread = 0;
+  w->sample.count = w->sample.thread = w->fiber_depth = 0;
   w->note_count = w->has_name = w->news = w->identified = w->is_lost = w->depth = w->fiber_count = w->thread = 0;
 }
 

@@ -48,11 +48,13 @@ struct walker {
   struct walk_view view;
   struct walk_vm vm;
   uint64_t max_depth;
+  uint64_t entry_mark;  // WALK_ENTRY_MARK or 0
 
   // Results beside the record.
   uint64_t news;  // a set of walk_news
   uint64_t is_lost;
   uint64_t has_name;
+  uint64_t fiber_depth;  // of the frames below the running fiber
   uint64_t note_count;
 
   // A stamp is a hash of the process and an epoch. What was learnt under either of these still holds.
