@@ -39,6 +39,16 @@ struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
 
+// A wake-up costs more than several samples, so user space mostly drains on its own timer. It is woken for what it
+// must read before the target changes or exits, and when the ring has begun to fill.
+WALK_INLINE long emit(void* records, uint64_t size, int is_urgent) {
+  const uint64_t used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+  // The last eighth is kept for process events.
+  if (used + size > ring_size / 8 * 7) return -1;
+  const int is_filling = (used + size + BPF_RINGBUF_HDR_SZ) / (ring_size / 4) != used / (ring_size / 4);
+  return bpf_ringbuf_output(&ring, records, size, is_urgent || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
 WALK_INLINE struct walk_counters* own_counters(void) {
   const uint32_t zero = 0;
   return bpf_map_lookup_elem(&cpu_counters, &zero);

@@ -20,16 +20,6 @@ WALK_PLATFORM struct walk_bucket* walk_bucket_of(const struct walker* w, uint64_
   return bpf_map_lookup_elem(&witnesses, &index);
 }
 
-// A wake-up costs more than several samples, so user space mostly drains on its own timer. It is woken for what it
-// must read before the target changes or exits, and when the ring has begun to fill.
-WALK_INLINE long emit(void* records, uint64_t size, int is_urgent) {
-  const uint64_t used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
-  // The last eighth is kept for process events.
-  if (used + size > ring_size / 8 * 7) return -1;
-  const int is_filling = (used + size + BPF_RINGBUF_HDR_SZ) / (ring_size / 4) != used / (ring_size / 4);
-  return bpf_ringbuf_output(&ring, records, size, is_urgent || is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
-}
-
 WALK_PLATFORM long walk_emit(struct walker* w, void* records, uint64_t size) {
   return emit(records, size, w->news & WALK_YOUNG_NEWS);
 }
@@ -123,8 +113,10 @@ WALK_INLINE void fill_sample(uint32_t handle, struct walker* w, struct process* 
   }
 }
 
+WALK_INLINE uint32_t handle_of(const struct walker* w) { return w->sample.lane / WALK_LANES_PER_CPU - 1; }
+
 WALK_INLINE void send_sample(struct walker* w, struct process* process) {
-  if (unwinds_native) send_native_stack(w->sample.lane / WALK_LANES_PER_CPU);
+  if (unwinds_native) send_native_stack(handle_of(w));
   // Only a timer is sure to come again.
   weigh_news(w, process, w->sample.time_ns + (w->sample.trigger == WALK_BY_TIMER ? w->sample.weight : 1000000000));
   if (discovers && w->news & WALK_YOUNG_NEWS && !is_time_to_wake(process, w->sample.time_ns)) w->news = 0;

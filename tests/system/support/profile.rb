@@ -4,7 +4,7 @@ require "zlib"
 
 # A pprof file, decoded with none of rbpf's code.
 class Profile
-  Frame = Struct.new(:name, :file, :line, :first_line, :kind)
+  Frame = Struct.new(:name, :file, :line, :first_line, :kind) { attr_accessor :address, :build_id }
   # `frames` go leaf first. `amount` is the last value: nanoseconds in a CPU profile.
   Sample = Struct.new(:frames, :count, :amount, :labels) do
     def names = frames.map(&:name)
@@ -42,8 +42,11 @@ class Profile
     locations.transform_values do |location|
       line = fields(location[4].first)
       function = functions.fetch(line[1].first)
-      Frame.new(text(function, 2), text(function, 4), line[2].first || 0, function[5].first || 0,
-                text(mappings.fetch(location[2].first), 5))
+      mapping = mappings.fetch(location[2].first)
+      Frame.new(text(function, 2), text(function, 4), line[2].first || 0, function[5].first || 0, text(mapping, 5)).tap do |frame|
+        frame.address = location[3].first || 0
+        frame.build_id = text(mapping, 6)
+      end
     end
   end
 
