@@ -26,8 +26,8 @@ enum : uint32_t {
   sample_stack = 1, sample_attributes = 2, sample_values = 4,
   dictionary_mappings = 1, dictionary_locations = 2, dictionary_functions = 3, dictionary_links = 4,
   dictionary_strings = 5, dictionary_attributes = 6, dictionary_stacks = 7,
-  mapping_filename = 4,
-  location_mapping = 1, location_lines = 3, location_attributes = 4,
+  mapping_start = 1, mapping_limit = 2, mapping_offset = 3, mapping_filename = 4, mapping_attributes = 5,
+  location_mapping = 1, location_address = 2, location_lines = 3, location_attributes = 4,
   line_function = 1, line_line = 2,
   function_name = 1, function_filename = 3, function_start_line = 4,
   link_trace_id = 1, link_span_id = 2,
@@ -148,10 +148,22 @@ class OtlpWriter {
     for (const std::string& text : strings_) dictionary.add_string(dictionary_strings, text);
   }
 
+  void add_mapping(pbf_writer message, const Mapping& mapping) {
+    message.add_uint32(mapping_filename, index_of(mapping.file));
+    if (mapping.limit == 0) return;
+    message.add_uint64(mapping_start, mapping.start);
+    message.add_uint64(mapping_limit, mapping.limit);
+    message.add_uint64(mapping_offset, mapping.offset);
+    if (mapping.build_id == StringId::empty) return;
+    protozero::packed_field_uint32(message, mapping_attributes)
+        .add_element(
+            attributes_.intern({string("process.executable.build_id.gnu"), profile_.strings[mapping.build_id]}));
+  }
+
   void add_code(pbf_writer& dictionary) {
     std::vector<uint32_t> frame_types;
     for (const Mapping& mapping : profile_.mappings) {
-      pbf_writer(dictionary, dictionary_mappings).add_uint32(mapping_filename, index_of(mapping.file));
+      add_mapping({dictionary, dictionary_mappings}, mapping);
       frame_types.push_back(frame_type_of(mapping));
     }
     for (const Function& row : profile_.functions) {
@@ -164,6 +176,8 @@ class OtlpWriter {
       const MappingId mapping = profile_.functions[frame.function].mapping;
       pbf_writer location(dictionary, dictionary_locations);
       location.add_uint32(location_mapping, after_zero(mapping));
+      const uint64_t address = profile_.mappings[mapping].start + frame.address;
+      if (address != 0) location.add_uint64(location_address, address);
       protozero::packed_field_uint32(location, location_attributes).add_element(frame_types[index_of(mapping)]);
       pbf_writer line(location, location_lines);
       line.add_uint32(line_function, after_zero(frame.function));

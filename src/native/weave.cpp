@@ -3,6 +3,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace rbpf::native {
 namespace {
@@ -49,12 +50,14 @@ class Weaver {
   void share_out(Part machine, Part ruby) {
     size_t depth = ruby.end;
     while (depth > ruby.begin && ruby_[depth - 1].c_function) --depth;
-    for (size_t from = machine.begin; depth < ruby.end; ++depth) {
-      const size_t start = start_of_method({from, machine.end}, {depth, ruby.end});
+    for (size_t method = depth, from = machine.begin; method < ruby.end; ++method) {
+      const std::optional<size_t> start = start_of_method({from, machine.end}, {method, ruby.end});
+      if (!start) continue;
       // What comes before a thread's first Ruby frame is the same in all.
-      if (depth > 0) place({machine.begin, start}, depth);
-      machine.begin = start;
-      from = std::min(start + 1, machine.end);
+      if (depth > 0) place({machine.begin, *start}, depth);
+      machine.begin = *start;
+      from = *start + 1;
+      depth = method + 1;
     }
     if (depth > 0) place(machine, depth);
   }
@@ -72,15 +75,15 @@ class Weaver {
     return machine.begin;
   }
 
-  /// The first machine frame of the first of these C methods.
-  size_t start_of_method(Part machine, Part methods) const {
+  /// The first machine frame of the first of these C methods, if it has any.
+  std::optional<size_t> start_of_method(Part machine, Part methods) const {
     if (const size_t own = find(machine, ruby_[methods.begin].c_function); own < machine.end) return own;
     // Its function has jumped to another, which then is the next that the interpreter seems to have called.
     if (methods.begin + 1 < methods.end) machine.end = find(machine, ruby_[methods.begin + 1].c_function);
     for (size_t i = machine.begin; i < machine.end; ++i) {
       if (machine_[i].role == Role::work && (i == 0 || machine_[i - 1].role != Role::work)) return i;
     }
-    return machine.end;
+    return std::nullopt;
   }
 
   std::span<const RubyFrame> ruby_;

@@ -52,6 +52,27 @@ class KernelTest < SystemTest
     assert_operator profile.share { _1.labels["state"] == "gvl" }, :>, 15
   end
 
+  # It has only Debian's own libraries, since an arm64 guest has no compiler.
+  def test_native_and_kernel_frames
+    pid = start(*RUBY, "-rzlib", "-e", <<~RUBY, out: scratch("ready"))
+      def pack = [1].each { Zlib.deflate("abc" * 3000) }
+      def fill = File.binread("/dev/zero", 1 << 18)
+      def tell = 100.times { Process.clock_gettime(Process::CLOCK_MONOTONIC) }
+      def signal = 10.times { Process.kill(:URG, $$) }
+      trap(:URG) {}
+      puts; $stdout.flush
+      loop { pack; fill; tell; signal }
+    RUBY
+    eventually("the workload") { File.size?(scratch("ready")) }
+    rbpf!("record", "--native", "-p", pid, "-r", 299, "-d", 3, "-o", "out.pb.gz", "--stats", "stats.json")
+    stacks = Profile.new(scratch("out.pb.gz")).samples.map { |sample| sample.frames.reverse.map { "#{_1.name}@#{_1.kind}" }.join(";") }
+    refute_empty stacks.grep(/Object#pack@[^;]*;Array#each@[^;]*;rb_ary_each@[^;]*;block in .*;Zlib.deflate@.*;deflate@[^;]*libz/)
+    refute_empty stacks.grep(/Object#fill@.*libc.*;vfs_read@\[kernel\]/)
+    refute_empty stacks.grep(/Process.clock_gettime@[^(]*@\[vdso\]/)
+    stats = JSON.parse(File.read(scratch("stats.json")))
+    assert_operator stats["failed_native_unwinds"] + stats["partial_native_unwinds"], :<, 0.03 * stats["native_unwinds"], stats
+  end
+
   def test_attaching_to_a_running_process
     pid = start_workload
     assert_match(/Ruby #{Regexp.escape(RUBY_VERSION)}/i, rbpf!("doctor", "-p", pid).out)

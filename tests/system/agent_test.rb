@@ -37,6 +37,13 @@ class AgentTest < AgentSystemTest
     elsewhere&.remove
   end
 
+  def test_native_frames_in_each_window
+    start_agent("--native")
+    start_ruby("require 'zlib'; 3000.times { Zlib.deflate('abc' * 100_000); sleep 0.002 }")
+    in_zlib = ->(sample) { sample.include?("deflate") && sample.include?("Zlib.deflate") && !sample.include?("(unknown native code)") }
+    eventually("two windows") { windows.count { _1.samples.any?(&in_zlib) } >= 2 }
+  end
+
   def test_wall_windows_of_a_thread_that_never_runs_add_up
     start_ruby("def stuck = sleep; puts; $stdout.flush; stuck", out: scratch("ready"))
     eventually("the thread") { File.size?(scratch("ready")) }

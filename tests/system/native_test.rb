@@ -51,8 +51,7 @@ class NativeTest < NativeRecordingTest
   end
 
   on [Rubies::SYSTEM, YJIT], "two static helpers that work 3:1" do |ruby|
-    profile = record_code(<<~RUBY, ruby: ruby, rate: 7999).profile
-      require "#{build_extension}"
+    profile = record_code(<<~RUBY, ruby: ruby.with("", *ruby.options, "-r", build_extension), rate: 7999).profile
       def descend(depth); depth > 1 ? descend(depth - 1) : NativeWork.work(10_000 + rand(1000)); end
       [10, 300].each { |depth| work_for(0.5) { descend(depth) } }
     RUBY
@@ -139,6 +138,15 @@ class NativeTest < NativeRecordingTest
   def test_a_thread_that_waits_in_wall_mode
     profile = record_code("reader, _writer = IO.pipe; 10.times { IO.select([reader], [], [], 0.02) }", options: %w[-m wall], rate: 499).profile
     assert_operator percent_of("IO.select", profile) { _1.last.name.match?(/select|poll/) && _1.last.kind.include?("libc") }, :>, 80
+  end
+
+  def test_the_modes_of_events
+    workload = "def act = (File.open('/none') rescue String.new * 2); work_for(0.15) { 100.times { act } }"
+    { "exceptions" => /\Arb_(syserr|sys_fail|exc_raise)/, "syscalls" => /open/, "alloc" => /\Arb_/ }.each do |mode, name|
+      profile, stats = *record_code(workload, options: ["-m", mode], rate: 99)
+      assert_operator percent_of("Object#act", profile) { |frames| frames.any? { _1.kind.start_with?("/") && _1.name.match?(name) } }, :>, 50, mode
+      assert_unwound stats, 90
+    end
   end
 
   def test_nothing_of_it_is_in_the_kernel_without_the_option

@@ -12,7 +12,9 @@ class RedmineTest < RecordingTest
     options = { workers: 2, rackup: workload("redmine_checkpoint.ru"), env: { "CHECKPOINTS" => scratch("checkpoints") } }
     Redmine.serve(**options) do |server|
       recorder = start_recorder(server.pid, rate: 1999)
+      native_recorder = start_recorder(server.pid, "--native", name: "native", rate: 499)
       server.under_load(connections: 4) { sleep 4 }
+      finish native_recorder
       server.get("#{Redmine::ACTIVITY}?stop")
       finish recorder
     end
@@ -33,5 +35,19 @@ class RedmineTest < RecordingTest
     stop = stops(profile).fetch(0)
     assert_operator stop.frames.size, :>, 100
     assert_matches_caller stop, Rubies::SYSTEM
+    assert_native_frames(*recorded("native").to_a.first(2))
+  end
+
+  def assert_native_frames(profile, stats)
+    assert_operator stats["native_unwinds"], :>, 600
+    assert_operator stats["failed_native_unwinds"] + stats["partial_native_unwinds"], :<=, 0.01 * stats["native_unwinds"]
+    assert_operator profile.unresolved_percent, :<, 0.1
+    in_sqlite = profile.select { |sample| sample.frames.any? { _1.kind.include?("libsqlite3") } }
+    assert_includes in_sqlite.flat_map(&:names), "sqlite3_step"
+    # The collector frees statements too.
+    callers = in_sqlite.reject { _1.include?("(garbage collection)") }.map do |sample|
+      sample.frames.drop_while { !_1.kind.include?("libsqlite3") }.find { _1.kind.start_with?("[") }.name
+    end
+    assert_operator callers.grep(/\ASQLite3::/).size, :>, 0.95 * callers.size
   end
 end

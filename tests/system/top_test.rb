@@ -28,14 +28,20 @@ class TopTest < SystemTest
   def seconds_shown = Float(see(/(?<=over )[\d.]+(?= s)/))
 
   # The terminal's settings are written down before and after.
-  def open_top
+  def open_top(*options)
     needs_program("tmux")
-    top = [RBPF, "top", "-p", @pid, "-r", 499, "-i", "200ms"].shelljoin
+    top = [RBPF, "top", "-p", @pid, "-r", 499, "-i", "200ms", *options].shelljoin
     start("tmux", "-u", "-S", scratch("tmux"), "-f", "/dev/null", "-D", %i[in out err] => "/dev/null")
     eventually("tmux") { File.socket?(scratch("tmux")) }
     tmux("new-session", "-d", "-x", 100, "-y", 24, "-c", scratch,
          "trap : INT; echo before; stty -g >before; #{top}; echo status $?; stty -g >after; sleep 60")
     see(/Object#crunch +work\.rb/)
+  end
+
+  def test_native_frames_have_a_colour
+    open_top "--native"
+    eventually("a yellow row") { tmux("capture-pane", "-p", "-e")[/\e\[33m.*libc\.so/] }
+    refute_match(/\e\[33m.*Object#crunch/, tmux("capture-pane", "-p", "-e"))
   end
 
   def assert_terminal_restored

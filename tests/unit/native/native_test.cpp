@@ -145,7 +145,7 @@ TEST(Symbols, ReadableNames) {
   EXPECT_EQ(readable_name("gc_mark.part.0.cold"), "gc_mark");
   EXPECT_EQ(readable_name("pthread_create@@GLIBC_2.34"), "pthread_create");
   EXPECT_EQ(readable_name("runtime.mallocgc"), "runtime.mallocgc");
-  EXPECT_EQ(readable_name("_Zoo!"), "_Zoo!");
+  EXPECT_EQ(readable_name("_Z99short"), "_Z99short");
 }
 
 TEST(Symbols, ANameThatDoublesAgainAndAgainIsCut) {
