@@ -111,7 +111,11 @@ class Profile {
                              std::string_view mapping);
   /// A frame that is no method, such as "(garbage collection)".
   FrameId intern_synthetic(std::string_view name);
-  StackId push(StackId caller, FrameId leaf) { return stacks.intern({caller, leaf}); }
+  StackId push(StackId caller, FrameId leaf) {
+    // A run of new frames gets consecutive ids, so most frames of a known stack need no hashing.
+    const auto next = static_cast<StackId>(index_of(caller) + 1);
+    return index_of(next) < stacks.size() && stacks[next] == Stack{caller, leaf} ? next : stacks.intern({caller, leaf});
+  }
 
   /// Adds to the sample's values, of which there is one per sample type.
   void add(const Sample& sample, std::span<const int64_t> amounts);
