@@ -1,5 +1,8 @@
 #include "rbpf/targets/target.h"
 
+#include <absl/time/time.h>
+#include <sys/resource.h>
+
 namespace rbpf::targets {
 namespace {
 
@@ -8,17 +11,43 @@ constexpr int rest_factor = 3;
 constexpr Duration longest_rest = std::chrono::milliseconds(750);
 constexpr Duration rest_after_stall = std::chrono::seconds(10);
 
+/// The time that this thread spends running or asleep. Its wait for a CPU on a busy machine is not a target's fault.
+class Stopwatch {
+ public:
+  Duration elapsed() const {
+    const Duration by_clock = Clock::now() - start_;
+    if (by_clock < std::chrono::milliseconds(1)) return by_clock;
+    const rusage now = usage();
+    const bool was_only_preempted = now.ru_nvcsw == before_.ru_nvcsw && now.ru_nivcsw != before_.ru_nivcsw;
+    return was_only_preempted ? std::min(by_clock, cpu_time(now) - cpu_time(before_)) : by_clock;
+  }
+
+ private:
+  static rusage usage() {
+    rusage used{};
+    getrusage(RUSAGE_THREAD, &used);
+    return used;
+  }
+  static Duration cpu_time(const rusage& used) {
+    return absl::ToChronoNanoseconds(absl::DurationFromTimeval(used.ru_utime) +
+                                     absl::DurationFromTimeval(used.ru_stime));
+  }
+
+  rusage before_ = usage();
+  Clock::time_point start_ = Clock::now();
+};
+
 }  // namespace
 
 bool Target::may_be_read() const { return !*busy_ && *rested_at_ < Clock::now() + longest_rest; }
 
 void Target::read(const std::function<void()>& call) {
-  const Clock::time_point start = Clock::now();
-  const Clock::time_point rested = std::max(*rested_at_, start);
+  const Stopwatch stopwatch;
+  const Clock::time_point rested = std::max(*rested_at_, Clock::now());
   // This stands if the call gets stuck and this thread is abandoned.
   *rested_at_ = rested + rest_after_stall;
   const auto settle = [&] {
-    *rested_at_ = rested + std::min<Duration>((Clock::now() - start) * rest_factor, longest_rest);
+    *rested_at_ = rested + std::min<Duration>(stopwatch.elapsed() * rest_factor, longest_rest);
   };
   try {
     watchdog::guard(busy_, call);

@@ -27,8 +27,9 @@ def record(pid, variant, limits)
   cost = Profilers.rbpf(pid, *variant, *rate, *limits, seconds: SECONDS)
   samples, lost = cost.stats.values_at("samples", "lost_samples")
   [cost.total, cost.megabytes,
-   format("start %5.0f ms, then %5.2f%% of a core; %7d samples, %.1f µs each; %d lost, %.2f%% unresolved", cost.start * 1e3,
-          cost.share_of_core, samples, (cost.bpf + cost.own) * 1e6 / samples, lost, cost.unresolved_percent)]
+   format("start %5.0f ms, then %5.2f%% of a core; %6d samples, each %.1f µs in BPF and %.1f outside; " \
+          "%d lost, %.2f%% unresolved", cost.start * 1e3, cost.share_of_core, samples, cost.bpf * 1e6 / samples,
+          cost.own * 1e6 / samples, lost, cost.unresolved_percent)]
 end
 
 def run(*arguments)

@@ -39,6 +39,8 @@ def serve(depth)
   end
 end
 
+# A collection in each fork would copy its whole heap, and dwarf the work.
+GC.disable if SIZES["processes"] > 1
 is_first = (SIZES["processes"] - 1).times.all? { fork }
 threads = Array.new(SIZES["threads"] - 1) { Thread.new { serve(SIZES["depth"] - 5) } }
 $stdout.syswrite("ready\n") if is_first

@@ -54,11 +54,13 @@ module Bench
 
     # Yields the pid and the output of a command, which then ends with all that it started.
     def running(*command, **options)
-      IO.popen([*command.map { _1.is_a?(Hash) ? _1 : _1.to_s }, { pgroup: true, **options }]) do |output|
-        yield output.pid, output
-      ensure
-        Process.kill(:KILL, -output.pid)
-      end
+      reader, writer = IO.pipe
+      pid = spawn(*command.map { _1.is_a?(Hash) ? _1 : _1.to_s }, out: writer, pgroup: true, **options)
+      writer.close
+      yield pid, reader
+    ensure
+      Process.kill(:KILL, -pid) && Process.wait(pid) if pid
+      reader.close
     end
 
     def run
