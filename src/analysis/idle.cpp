@@ -10,7 +10,7 @@ namespace {
 
 using namespace profile;
 
-enum class Wait : uint8_t { none, for_input, for_event };
+enum class Wait : uint8_t { none, for_input, for_event, for_time };
 
 /// What a frame does to the question whether its thread is waiting for work.
 struct Role {
@@ -31,6 +31,7 @@ Role role_of(const std::string& name, const Code& code) {
   static const RE2 fetchers(R"(Sidekiq::.*#(retrieve_work|wait|initial_wait)|GoodJob::Notifier#wait_for_notify)"
                             R"(|ActionCable::SubscriptionAdapter::.*#listen)");
   if (code.origin == Origin::native || code.origin == Origin::kernel) return {Role::below_ruby};
+  if (name == "Kernel#sleep") return {.kind = Role::helper, .wait = Wait::for_time};
   if (name == "(native thread)") return {.kind = Role::helper, .wait = Wait::for_event};
   if (code.serves_caller || (code.origin == Origin::gem && (code.category.empty() || code.gem == "timeout"))) {
     const Wait read = RE2::FullMatch(name, input) ? Wait::for_input : Wait::none;
@@ -62,16 +63,20 @@ struct Activity {
   bool is_idle() const {
     if (fetches_work) return true;
     if (owner != nullptr && owner->is_server) return wait != Wait::none;
-    return has_one_owner && wait == Wait::for_event;
+    return has_one_owner && wait >= Wait::for_event;
   }
 };
 
-bool waits_outside_work(const Profile& profile, LabelSetId labels) {
+enum class State : uint8_t { working, woken, waiting };
+
+State state_of(const Profile& profile, LabelSetId labels) {
   static const RE2 waiting_calls(
       "futex|p?poll|p?select6?|epoll_p?wait2?|(clock_)?nanosleep|wait4|waitid|accept4?|restart_syscall");
   const auto label = [&](std::string_view key) { return profile.label(labels, key); };
-  return (label("state") == "blocked" || RE2::FullMatch(label("syscall"), waiting_calls)) &&
-         label("endpoint").empty() && label("job").empty();
+  if (!label("endpoint").empty() || !label("job").empty()) return State::working;
+  const std::string state = label("state");
+  if (state == "blocked" || RE2::FullMatch(label("syscall"), waiting_calls)) return State::waiting;
+  return state == "gvl" || state == "runnable" ? State::woken : State::working;
 }
 
 std::vector<bool> find_idle(const Profile& profile) {
@@ -84,12 +89,16 @@ std::vector<bool> find_idle(const Profile& profile) {
   profile.for_each_stack([&](StackId id, const Stack& stack) {
     activities[id] = activities[stack.caller].calling(roles[profile.frames[stack.leaf].function]);
   });
-  Column<LabelSetId, bool> waits(profile.label_sets);
-  for_each_row(profile.label_sets, [&](LabelSetId id, auto&) { waits[id] = waits_outside_work(profile, id); });
+  Column<LabelSetId, State> states(profile.label_sets);
+  for_each_row(profile.label_sets, [&](LabelSetId id, auto&) { states[id] = state_of(profile, id); });
 
   std::vector<bool> idle;
-  for (const Sample& sample : profile.samples)
-    idle.push_back(waits[sample.labels] && activities[sample.stack].is_idle());
+  for (const Sample& sample : profile.samples) {
+    const Activity& activity = activities[sample.stack];
+    // Work may be waiting for a thread that was woken, but not if only its timer woke it.
+    const State least = activity.wait == Wait::for_time ? State::woken : State::waiting;
+    idle.push_back(states[sample.labels] >= least && activity.is_idle());
+  }
   return idle;
 }
 

@@ -34,6 +34,7 @@ std::vector<std::string> labels_of(const CaptureArguments& capture) {
       {"wall", "state"}, {"exceptions", "exception"}, {"syscalls", "syscall"}};
   std::vector<std::string> labels;
   if (const auto own = of_modes.find(capture.mode_or_default()); own != of_modes.end()) labels.push_back(own->second);
+  for (const std::string& tag : capture.tags) labels.push_back(tag.substr(0, tag.find('=')));
   return labels;
 }
 

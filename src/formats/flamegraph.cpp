@@ -67,7 +67,7 @@ class FlameGraph {
     std::vector<std::string> heading = losses(profile_.metadata);
     heading.insert(heading.begin(), headline(report_));
     if (const std::string filters = profile_.fact("filters"); !filters.empty()) heading.push_back(filters);
-    if (const std::string idle = describe_idle(profile_.metadata); !idle.empty()) heading.push_back(idle);
+    for (const std::string& note : notes(profile_.metadata)) heading.push_back(note);
     out << fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="100%" height="{}" font-family="sans-serif" font-size="12">
 <rect width="100%" height="100%" fill="white"/>

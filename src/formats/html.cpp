@@ -79,8 +79,8 @@ class Encoder {
       return fmt::format(R"({{"name":"{}","hue":{},"saturation":{}}})", name, tint.hue, tint.saturation);
     });
     return fmt::format(
-        R"({{"headline":{},"idle":{},"recording":{},"scale":{},"base":{},"origins":{},"methods":{},"frames":{},"labelSets":{},"numbers":"{}"}})",
-        json::quoted(headline(report_)), json::quoted(describe_idle(profile_.metadata)),
+        R"({{"headline":{},"notes":{},"recording":{},"scale":{},"base":{},"origins":{},"methods":{},"frames":{},"labelSets":{},"numbers":"{}"}})",
+        json::quoted(headline(report_)), json::array(notes(profile_.metadata), json::quoted),
         encode_facts(profile_.metadata), encode_scale(report_.scale),
         comparison == nullptr ? "null"
                               : fmt::format(R"({{"recording":{},"scale":{}}})", encode_facts(comparison->base_metadata),

@@ -84,11 +84,16 @@ std::string headline(const Report& report) {
   return text;
 }
 
-std::string describe_idle(const Metadata& metadata, std::string_view remedy) {
-  const auto hidden = static_cast<double>(counter(metadata, idle_fact));
-  if (hidden == 0) return "";
-  return fmt::format("Idle threads are hidden ({}); {} shows them",
-                     Scale{.unit = metadata.sample_types.back().unit}.format(hidden), remedy);
+std::vector<std::string> notes(const Metadata& metadata, std::string_view shows_idle) {
+  std::vector<std::string> found;
+  if (const auto hidden = static_cast<double>(counter(metadata, idle_fact)); hidden > 0) {
+    found.push_back(fmt::format("Idle threads are hidden ({}); {} shows them",
+                                Scale{.unit = metadata.sample_types.back().unit}.format(hidden), shows_idle));
+  }
+  if (counter(metadata, "unwalked_events") > 0) {
+    found.emplace_back("The figures are estimates: events came too fast to walk every stack");
+  }
+  return found;
 }
 
 std::vector<std::string> losses(const Metadata& metadata) {

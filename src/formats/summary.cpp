@@ -127,7 +127,7 @@ class Summary {
     screen_.add_list("", facts);
     screen_.add_list("Incomplete: ", losses(profile_.metadata));
     if (is_comparison()) screen_.add_list("Incomplete base: ", losses(report_.comparison->base_metadata));
-    if (std::string idle = describe_idle(profile_.metadata); !idle.empty()) screen_.add(std::move(idle));
+    for (const std::string& note : notes(profile_.metadata)) screen_.add(note);
   }
 
   size_t count_processes() const { return is_comparison() ? 0 : Grouping(profile_, "pid").named_rows().size(); }
@@ -168,7 +168,9 @@ class Summary {
 
   void add_shares(const std::string& title, std::span<const Row> rows) {
     std::vector<std::string> shares;
-    for (const Row& row : rows) shares.push_back(row.group.name + " " + percent(row.self, total_));
+    for (const Row& row : rows) {
+      if (row.self >= total_ / 2000) shares.push_back(row.group.name + " " + percent(row.self, total_));
+    }
     screen_.add_list(title, shares);
   }
 
@@ -224,6 +226,9 @@ class Summary {
       if (has_states()) texts.push_back(mostly(states, grouping, row));
       table.rows.push_back(figures(row, texts));
     }
+    const size_t line_column = table.figure_columns + 1;
+    if (std::ranges::all_of(std::span(table.rows).subspan(1), [&](auto& cells) { return cells[line_column].empty(); }))
+      table.rows[0][line_column].clear();
     screen_.add(std::move(table));
   }
 
@@ -231,7 +236,7 @@ class Summary {
     const std::vector<Row> rows = lines.named_rows();
     if (rows.empty()) {
       screen_.add("");
-      screen_.add("No frame is the application's own. Name its directory with --app-root.");
+      screen_.add("No frame is the application's own. If some should be, name its directory with --app-root.");
       return;
     }
     TextTable table = start_table(

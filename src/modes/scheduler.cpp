@@ -261,7 +261,8 @@ std::optional<SchedulerSource::Sighting> SchedulerSource::read_stack(targets::Ta
     walk_sample& header = stack->header;
     header.tid = tid;
     if (!header.thread_name[0] && tid) {
-      os::read_task(target.pid(), static_cast<pid_t>(tid)).value_or(os::Task{}).name.copy(header.thread_name, 16);
+      const std::string name = os::read_task(target.pid(), static_cast<pid_t>(tid)).value_or(os::Task{}).name;
+      header.thread_name[name.copy(header.thread_name, sizeof header.thread_name - 1)] = 0;
     }
     const probe::RawSample sample{header, stack->frames, stack->notes};
     context_.resolver.update(sample);

@@ -169,7 +169,7 @@ std::vector<std::string> Dashboard::heading() const {
     *text += state.first + " " + percent(state.second, tally_.total);
   };
   if (!tally_.states.empty()) lines.push_back("By state: " + absl::StrJoin(tally_.states, ", ", share));
-  if (tally_.idle > 0) lines.push_back(formats::describe_idle(metadata, "i or --idle"));
+  for (const std::string& note : formats::notes(metadata, "i or --idle")) lines.push_back(note);
   if (!scope_.where.empty()) lines.push_back(fmt::format("Only {} (Esc shows all)", scope_name_));
   if (const auto losses = formats::losses(metadata); !losses.empty())
     lines.push_back("Incomplete: " + absl::StrJoin(losses, ", "));

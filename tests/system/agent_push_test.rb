@@ -44,6 +44,33 @@ class AgentPushTest < AgentSystemTest
     assert_equal ["/otlp/v1development/profiles"], otlp.requests.map(&:target).uniq
   end
 
+  def test_each_mode_has_its_name_its_types_and_its_labels
+    pyroscope, otlp = serve, serve
+    agent = start_agent("-m", "wall,gvl,alloc,exceptions,syscalls", "--tag", "tenant=thread:tenant",
+                        "--pyroscope", pyroscope.url, "--otlp", otlp.url, window: "1m")
+    Process.wait(start_ruby(<<~RUBY))
+      def work = (spin(0.02); Array.new(20_000) { +"" }; Integer("x") rescue sleep 0.005)
+      sleep 0.5
+      Array.new(2) { Thread.new { Thread.current[:tenant] = "acme"; 20.times { work } } }.each(&:join)
+    RUBY
+    assert_predicate agent.stop, :success?
+
+    assert_equal %w[exceptions:exceptions gvl:delay memory:alloc_objects syscalls:syscall_time wall:wall],
+                 pyroscope.uploads.map { "#{_1.labels["__name__"]}:#{_1.type}" }.uniq.sort
+    assert_equal %w[alloc_objects:memory delay:gvl exceptions:exceptions syscall_time:syscalls syscalls:syscalls wall:wall],
+                 otlp.uploads.map { _1.type.split(":").values_at(0, 2).join(":") }.uniq.sort
+    assert_equal otlp.uploads.size, otlp.uploads.uniq(&:id).size
+    sent = ->(server, type, column) { server.uploads.select { _1.type.start_with?(type) }.flat_map(&:samples).sum(&column) }
+    windows.each do |window|
+      type = { "gvl" => "delay", "syscalls" => "syscall_time" }.fetch(window.facts["mode"], window.facts["mode"])
+      assert_equal [window.total] * 2, [sent.call(pyroscope, type, :amount), sent.call(otlp, type, :count)], type
+    end
+    [pyroscope, otlp].each do |server|
+      labels = server.samples.flat_map { _1.labels.to_a }
+      assert_empty [%w[tenant acme], %w[state gvl], %w[exception ArgumentError], %w[syscall futex]] - labels
+    end
+  end
+
   def test_a_large_window_is_split_and_labels_are_capped
     server = serve
     agent = start_agent("--pyroscope", server.url, "--otlp", server.url, "--max-label-values", 2, "-r", 999, window: "1m")

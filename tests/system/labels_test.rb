@@ -60,15 +60,13 @@ class LabelsTest < RecordingTest
 
       assert_top_finding server, "wall", ["/news", "/projects"], "NewsController#index", "Planted.slow_query"
       assert_top_finding server, "gvl", ["/", "/projects", "/projects"], "WelcomeController#index", "Planted.gvl_hog"
+      assert_all_idle server.pid
     end
   end
 
   def test_jobs_under_sidekiq
-    port = TCPServer.open("127.0.0.1", 0) { _1.addr[1] }
-    start(needs_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", out: scratch("redis.log"))
-    eventually("Redis") { File.read(scratch("redis.log")).include?("Ready to accept") }
     profile = record("--", needs_program("sidekiq"), "-c", 2, "-r", workload("jobs.rb"),
-                     rate: 999, env: { "REDIS_URL" => "redis://127.0.0.1:#{port}" }).profile
+                     rate: 999, env: { "REDIS_URL" => start_redis }).profile
     %w[ResizeWorker InvoiceJob].each do |job|
       assert_operator profile.count { _1.include?("#{job}#perform") }, :>, 300
       assert_operator profile.count { _1.include?("#{job}#perform") && _1.labels["job"] == job }, :>=,
@@ -78,7 +76,32 @@ class LabelsTest < RecordingTest
     assert_empty profile.samples.filter_map { _1.labels["job"] } - %w[ResizeWorker InvoiceJob ShutdownWorker]
   end
 
+  def test_a_sidekiq_with_no_jobs_is_idle
+    env = { "REDIS_URL" => start_redis }
+    pid = start(env, needs_program("sidekiq"), "-c", 3, "-r", script("empty.rb", ""), out: scratch("log"), err: File::NULL)
+    eventually("Sidekiq's workers") { Dir["/proc/#{pid}/task/*"].size >= 6 }
+    assert_all_idle pid
+  end
+
   private
+
+  # Returns its URL.
+  def start_redis
+    port = TCPServer.open("127.0.0.1", 0) { _1.addr[1] }
+    start(needs_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", out: scratch("redis.log"))
+    eventually("Redis") { File.read(scratch("redis.log")).include?("Ready to accept") }
+    "redis://127.0.0.1:#{port}"
+  end
+
+  # The file has every thread, and the summary next to none of their time.
+  def assert_all_idle(pid)
+    eventually("a summary with no busy thread", seconds: 10) do
+      recording = record("-m", "wall", "-p", pid, "-d", 0.3, rate: 99)
+      assert_operator recording.profile.total, :>, 1.5e9
+      assert_includes recording.out, "Idle threads are hidden"
+      Float(recording.out[/([\d.]+) threads\)/, 1]) < 0.3
+    end
+  end
 
   def assert_top_finding(server, mode, pages, endpoint, method)
     summary = server.under_load(pages, connections: pages.size) { record("-m", mode, "-p", server.pid, "-d", 2, rate: 99).out }

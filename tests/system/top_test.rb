@@ -109,6 +109,12 @@ class TopTest < SystemTest
     assert_operator JSON.parse(File.read(scratch("stats")))["samples"], :>, 0
   end
 
+  def test_a_view_for_the_label_of_the_mode
+    output = rbpf!("top", "-p", @pid, "-m", "wall", "--tag", "tenant=thread:tenant", "-d", 0.5, "--by", "state").out
+    assert_match(/\Awall: .* threads\).*\nBy state: .*\n.* wall +state .*% .* running$/m, output)
+    assert_refused rbpf("top", "-p", @pid, "--tag", "tenant=thread:tenant", "--by", "state"), 2, /job, tenant$/
+  end
+
   def test_wrong_usage
     assert_refused rbpf("top"), 2, /-p PID/
     assert_refused rbpf("top", "-p", @pid, "--by", "colour"), 2, /no view 'colour'/

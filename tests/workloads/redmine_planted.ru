@@ -7,7 +7,7 @@ module Planted
   # The database is busy, as behind a lock, and the driver lets go of the GVL meanwhile.
   def self.slow_query
     connection = ActiveRecord::Base.connection
-    connection.raw_connection.create_function("pause", 0) { |call| call.result = sleep(0.2) }
+    connection.raw_connection.create_function("pause", 0) { |call| call.result = sleep(0.6) }
     connection.select_value("SELECT pause()")
   end
 

@@ -50,8 +50,8 @@ std::string describe_total(const profile::Metadata& metadata, int64_t total, std
 /// That for a whole report, or both sides of a comparison.
 std::string headline(const Report& report);
 
-/// "Idle threads are hidden (41.2 s); --idle shows them". Empty if none are.
-std::string describe_idle(const profile::Metadata& metadata, std::string_view remedy = "--idle");
+/// What a reader must know of the figures: that idle threads are hidden, or that counts are estimates.
+std::vector<std::string> notes(const profile::Metadata& metadata, std::string_view shows_idle = "--idle");
 
 /// "lost samples: 3", "truncated stacks: 12" and so on. Empty if the recording is complete.
 std::vector<std::string> losses(const profile::Metadata& metadata);

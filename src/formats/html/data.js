@@ -12,7 +12,7 @@
  *
  * @typedef {object} Embedded
  * @property {string} headline
- * @property {string} idle says what was left out, if anything
+ * @property {string[]} notes
  * @property {Recording} recording
  * @property {Scale} scale
  * @property {{recording: Recording, scale: Scale} | null} base

@@ -210,10 +210,10 @@ class Page {
   }
 
   showHeader() {
-    const { headline, idle, recording, base } = this.profile;
+    const { headline, notes, recording, base } = this.profile;
     const losses = [...recording.losses, ...(base?.recording.losses ?? []).map((loss) => `base's ${loss}`)];
     byId("headline").textContent = headline;
-    byId("filtered").textContent = [new Map(recording.facts).get("filters"), idle].filter(Boolean).join("; ");
+    byId("filtered").textContent = [new Map(recording.facts).get("filters"), ...notes].filter(Boolean).join("; ");
     byId("losses").textContent = `Incomplete: ${losses.join(", ")}`;
     byId("losses").hidden = losses.length === 0;
     document.body.classList.toggle("comparison", base !== null);

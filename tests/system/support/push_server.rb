@@ -116,7 +116,7 @@ class PushServer
       check(sample["values"].size == pprof["sample_types"].size, "a value is missing")
       own = pairs(sample["labels"].map { [at(strings, _1, "key"), at(strings, _1, "str")] } + labels.to_a)
       check(own.keys.all?(/\A[a-zA-Z_]\w*\z/), "a label's name is invalid")
-      Profile::Sample.new(sample["locations"].map { frames.fetch(_1) }, *sample["values"], own)
+      Profile::Sample.new(sample["locations"].map { frames.fetch(_1) }, *sample["values"].values_at(0, -1), own)
     end
     upload(id, labels, at(strings, pprof["sample_types"].last, "type"), pprof, samples)
   end

@@ -231,6 +231,7 @@ TEST(Idle, IsAThreadThatWaitsForWork) {
        }) {
     EXPECT_TRUE(is_idle(stack)) << stack;
   }
+  EXPECT_TRUE(is_idle("reap@puma > Kernel#sleep", {{"state", "gvl"}}));
   EXPECT_TRUE(is_idle(pool_wait, {{"syscall", "futex"}}));
   EXPECT_TRUE(is_idle("(native thread)", {{"syscall", "epoll_wait"}}));
 }

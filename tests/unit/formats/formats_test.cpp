@@ -241,6 +241,16 @@ TEST(Summary, NamesWhatEachModeCounts) {
       {"system calls: 1.50 s in 1,500 calls over 1.00 s\n", "time  calls  syscall", "1.50 s  1,500  stat"});
 }
 
+TEST(Summary, SaysThatAStormWasSampled) {
+  Profile calm = test::mode_profile("exceptions");
+  calm.metadata.facts["unwalked_events"] = "0";
+  add(calm, "a", 1);
+  Profile storm = calm;
+  storm.metadata.facts["unwalked_events"] = "5";
+  EXPECT_EQ(summary_of(calm).find("estimates"), std::string::npos);
+  EXPECT_NE(summary_of(read({written(calm), written(storm)})).find("estimates"), std::string::npos);
+}
+
 TEST(Summary, FitsOneScreen) {
   for (const char* mode : {"cpu", "wall", "gvl", "alloc", "exceptions", "syscalls"}) {
     Profile profile = test::mode_profile(mode);
