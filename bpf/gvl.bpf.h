@@ -4,6 +4,8 @@
 
 #include "sample.bpf.h"
 
+uint64_t timer_period = 0;  // which grows if sampling costs too much
+
 enum { NODES_PER_NOTE = WALK_NOTE_TEXT_SIZE / 8 - 1, MAX_QUEUE_NOTES = 160 };
 
 // Notes the next few nodes of the queue, from w->entry on. Returns whether more follow.

@@ -7,15 +7,11 @@
 
 enum { WALKS_PER_TICK = 20, WALK_BURST = 100, TASK_IS_EXITING = 4 };
 
-uint64_t tick_ns = 0;  // 0 except while sampling
+uint64_t tick_ns = 0;     // 0 except while sampling
+uint64_t settled_ns = 0;  // up to when user space has booked the absences that go on
 
-// An entry whose process ran exec or was dismissed is never deleted, and in the end makes way.
-struct {
-  __uint(type, BPF_MAP_TYPE_LRU_HASH);
-  __uint(max_entries, MAX_THREADS);
-  __type(key, uint64_t);
-  __type(value, struct thread);
-} threads SEC(".maps");
+// By tid. The threads of a process that was dismissed are never deleted, and in the end make way.
+MAP(threads, BPF_MAP_TYPE_LRU_HASH, MAX_THREADS, struct thread);
 
 WALK_INLINE uint32_t id_of(struct task_struct* task) {
   return pid_level ? visible_id(task) : (uint32_t)BPF_CORE_READ(task, pid);
@@ -29,12 +25,12 @@ WALK_INLINE struct process* ruby_of(struct task_struct* task) {
 
 WALK_INLINE struct thread* thread_of(struct task_struct* task, const struct process* process) {
   const uint32_t tid = id_of(task);
-  const uint64_t key = process->id + tid;
-  struct thread* thread = bpf_map_lookup_elem(&threads, &key);
-  if (thread || BPF_CORE_READ(task, flags) & TASK_IS_EXITING) return thread;
+  struct thread* thread = bpf_map_lookup_elem(&threads, &tid);
+  if (thread && thread->absence.process == process->id) return thread;
+  if (BPF_CORE_READ(task, flags) & TASK_IS_EXITING) return 0;
   const struct thread fresh = {.absence = {.tid = tid, .process = process->id}};
-  bpf_map_update_elem(&threads, &key, &fresh, BPF_NOEXIST);
-  return bpf_map_lookup_elem(&threads, &key);
+  bpf_map_update_elem(&threads, &tid, &fresh, BPF_ANY);
+  return bpf_map_lookup_elem(&threads, &tid);
 }
 
 WALK_INLINE int can_run(struct task_struct* task) {
@@ -50,7 +46,7 @@ WALK_STEP leave(uint64_t now, uint64_t tick, uint64_t is_preempted) {
   if (!thread) return 0;
   thread->absence.woken_ns = is_preempted || can_run(task) ? now : 0;
   thread->absence.left_ns = now;
-  const uint64_t price = tick / WALKS_PER_TICK;
+  const uint64_t price = (timer_period > tick ? timer_period : tick) / WALKS_PER_TICK;
   if (thread->rested_ns < now + WALK_BURST * price) {
     thread->rested_ns = (thread->rested_ns > now ? thread->rested_ns : now) + price;
     return 1;
@@ -72,7 +68,10 @@ WALK_STEP arrive(uint64_t task_address, uint64_t now, uint64_t tick) {
   const uint64_t ticks = now / tick - thread->absence.left_ns / tick;
   thread->absence.type = WALK_THREAD_RESUMED;
   thread->absence.end_ns = now;
-  if (ticks && thread->is_ruby && emit(&thread->absence, sizeof thread->absence, 0)) count_loss(ticks, ticks * tick);
+  if (ticks && thread->is_ruby && emit(&thread->absence, sizeof thread->absence, 0)) {
+    const uint64_t unbooked = walk_at_most(now / tick - settled_ns / tick, ticks);
+    count_loss(unbooked, unbooked * tick);
+  }
   thread->absence.left_ns = 0;
   return 0;
 }
@@ -116,9 +115,7 @@ int on_wakeup(struct bpf_raw_tracepoint_args* context) {
 
 SEC("?raw_tp/sched_process_exit")
 int on_thread_exit(struct bpf_raw_tracepoint_args* context) {
-  struct task_struct* task = (struct task_struct*)context->args[0];
-  const struct process* process = ruby_of(task);
-  const uint64_t key = process ? process->id + id_of(task) : 0;
-  if (process) bpf_map_delete_elem(&threads, &key);
+  const uint32_t tid = current_process() ? id_of((struct task_struct*)context->args[0]) : 0;
+  if (tid) bpf_map_delete_elem(&threads, &tid);
   return 0;
 }

@@ -23,7 +23,6 @@ struct process {
 
 enum { MAX_THREADS = 1 << 15 };
 
-// Filed under the sum of its process's id and its own.
 struct thread {
   struct walk_absence absence;
   uint64_t rested_ns;      // when its walks will have been paid for

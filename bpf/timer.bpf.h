@@ -26,7 +26,10 @@ int on_timer(struct bpf_perf_event_data* context) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   fill_sample(handle, w, process, WALK_BY_TIMER);
-  if (watches_gvl) note_gvl(handle);
+  if (watches_gvl) {
+    timer_period = context->sample_period;
+    note_gvl(handle);
+  }
   w->sample.occurrences = timer_samples;
   w->sample.weight = timer_samples ? context->sample_period : 0;
   note_kernel_stack(context, handle);

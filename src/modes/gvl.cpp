@@ -13,6 +13,9 @@ class GvlSource final : public SchedulerSource {
     return {.sample_types = {{"samples", "count"}, delay}, .period_type = delay, .period = static_cast<int64_t>(tick_)};
   }
 
+  /// Most of what the kernel samples is no one's delay.
+  void on_loss(uint64_t count, uint64_t /*weight*/) override { context_.ledger.add_lost(count, 0); }
+
  private:
   void book_presence(Thread& /*thread*/, const probe::RawSample& sample, targets::Target& target) override {
     const walk_sample& header = sample.header;

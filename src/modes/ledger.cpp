@@ -8,6 +8,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// A tag may have a new value with every request.
+constexpr size_t max_label_sets = 1 << 20;
+
 /// What a Ruby process is doing when it has no Ruby frames.
 std::string_view outside_name(const walk_sample& sample, const targets::Target& target) {
   const Duration age(sample.time_ns - target.announcement.start_ns);
@@ -70,7 +73,8 @@ Entry Ledger::with_context(Entry entry, const probe::RawSample& sample, targets:
       if (note.subject != WALK_ABOUT_TAG) continue;
       const walk_tag& key = tags_[note.index].key;
       if (key.name != tag.key.name || key.is_in_fiber != tag.key.is_in_fiber) continue;
-      entry = with_label(entry, tag.name, ruby::text_of(note));
+      entry =
+          with_label(entry, tag.name, profile_->label_sets.size() < max_label_sets ? ruby::text_of(note) : "(other)");
       break;
     }
   }

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "rbpf/base/log.h"
 #include "rbpf/os/process.h"
 
 namespace rbpf::modes {
@@ -9,7 +12,18 @@ namespace {
 
 uint64_t now_ns() { return Duration(Clock::now().time_since_epoch()).count(); }
 
+uint64_t own_cpu_ns() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 uint8_t status_of(const walk_sample& sample) { return sample.detail >> WALK_STATUS_SHIFT; }
+
+Error no_gvl(const targets::Target& target) {
+  return {fmt::format("cannot find the GVL of process {}", target.pid()),
+          "use --mode cpu, and report this with the output of `ruby -v`"};
+}
 
 }  // namespace
 
@@ -24,9 +38,7 @@ SchedulerSource::Sighting* SchedulerSource::Thread::sighting_in(uint64_t left_ns
 
 void SchedulerSource::start() {
   for (const auto& [id, target] : context_.registry.all()) {
-    if (!target.is_root || !target.vm || target.vm->walk.gvl_queue) continue;
-    throw Error(fmt::format("cannot find the GVL of process {}", target.pid()),
-                "use --mode cpu, and report this with the output of `ruby -v`");
+    if (target.is_root && target.vm && !target.vm->walk.gvl_queue) throw no_gvl(target);
   }
   started_ns_ = now_ns();
   context_.probe.set_tick(Duration(tick_));
@@ -56,7 +68,7 @@ SchedulerSource::Thread* SchedulerSource::thread_on(uint64_t process, uint32_t t
 
 void SchedulerSource::on_sample(const probe::RawSample& sample, targets::Target& target) {
   const walk_sample& header = sample.header;
-  if (!target.vm || !started_ns_) return;
+  if (!target.vm || !target.vm->walk.gvl_queue || !started_ns_) return;
   const ruby::Layout& layout = target.vm->layout();
   const bool is_ruby = header.thread && header.activity != WALK_EXITING;
   const bool is_mn = is_ruby && ruby::is_mn(layout, status_of(header));
@@ -70,6 +82,7 @@ void SchedulerSource::on_sample(const probe::RawSample& sample, targets::Target&
 
   Thread& thread = thread_at(target.id(), header.thread, header.tid);
   thread.is_mn = is_mn;
+  thread.labels = context_.ledger.labels_of(header, target);
   if (header.trigger == WALK_BY_TIMER) {
     book_presence(thread, sample, target);
   } else {
@@ -108,7 +121,8 @@ void SchedulerSource::note_queue(const probe::RawSample& sample, const targets::
       if (waiter == threads_.begin()) continue;
       auto& [key, thread] = *--waiter;
       const bool is_inside = key.first == target.id() && node - key.second < target.vm->layout().walk.thread_name;
-      const bool is_current = thread.latest().seen_ns && thread.unwalked_ns + 2 * tick_ < header.time_ns;
+      const bool is_current =
+          thread.latest().seen_ns > thread.unwalked_ns && thread.unwalked_ns + 2 * tick_ < header.time_ns;
       if (!is_inside || !is_current || thread.is_mn || thread.latest().queued_ns != never) continue;
       if (header.trigger != WALK_BY_TIMER) {
         thread.latest().queued_ns = header.time_ns;
@@ -130,7 +144,7 @@ void SchedulerSource::on_absence(const walk_absence& absence) {
 
 void SchedulerSource::account(Thread& thread, const walk_absence& absence, uint64_t until) {
   Sighting* sighting = thread.sighting_in(absence.left_ns, until);
-  const uint64_t from = std::max({absence.left_ns, thread.walked.booked_ns, thread.read.booked_ns});
+  const uint64_t from = std::max(absence.left_ns, sighting ? sighting->booked_ns : 0);
   until = std::min(until, stopped_ns_);
   if (until <= from) return;
   book_absence(thread, sighting, {from, std::clamp(absence.woken_ns ? absence.woken_ns : until, from, until), until});
@@ -138,6 +152,10 @@ void SchedulerSource::account(Thread& thread, const walk_absence& absence, uint6
 }
 
 void SchedulerSource::on_ruby(targets::Target& target) {
+  if (!target.vm->walk.gvl_queue) {
+    if (!target.is_fork()) log::warn(no_gvl(target).what());
+    return;
+  }
   // A fork begins with one thread, which the kernel sees from its start.
   const bool is_seen = target.announcement.attached && target.is_fork() && target.announcement.start_ns > started_ns_;
   surveys_[target.id()] = {.attached_ns = now_ns(), .last_ns = now_ns(), .has_sleepers = is_seen};
@@ -172,42 +190,60 @@ Clock::time_point SchedulerSource::tend() {
 
 void SchedulerSource::survey(targets::Target& target, bool wants_sleepers) {
   const uint64_t start = now_ns();
-  const auto list = target.inspect(
-      [](const ruby::Vm& vm, const os::Memory& memory) { return std::optional(ruby::list_threads(vm, memory)); });
-  Survey& plan = surveys_[target.id()];
-  const std::map<pid_t, pid_t> tids =
-      list && wants_sleepers ? os::tasks_by_own_id(target.pid()) : std::map<pid_t, pid_t>();
-  bool has_mn_threads = false;
-  for (const ruby::Thread& seen : list ? std::span(list->threads) : std::span<const ruby::Thread>()) {
-    has_mn_threads |= seen.is_mn && wants_parked();
-    if (const auto sighting = seen.is_parked && wants_parked() ? read_stack(target, seen, 0) : std::nullopt) {
-      Thread& thread = threads_[{target.id(), seen.address}];
-      thread.is_mn = true;
-      thread.parked_ns = start;
-      book_parked(thread, *sighting, plan.last_ns);
-    }
-    const auto tid = tids.find(seen.tid);
-    if (tid == tids.end()) continue;
-    std::optional<walk_absence> absence = context_.probe.absence_of(target.id(), tid->second);
-    if (const auto task = absence ? std::nullopt : os::read_task(target.pid(), tid->second);
-        task && task->state != 'R') {
-      context_.probe.presume(
-          {.tid = static_cast<uint32_t>(task->id), .process = target.id(), .left_ns = plan.attached_ns});
-      absence = context_.probe.absence_of(target.id(), task->id);
-    }
-    if (!absence || !absence->left_ns || absence->left_ns > start) continue;
-    Thread& thread = thread_at(target.id(), seen.address, absence->tid);
-    if (!thread.sighting_in(absence->left_ns, never)) read_sleeper(target, seen, *absence);
-  }
+  const uint64_t used = own_cpu_ns();
+  const ruby::ThreadList list = target
+                                    .inspect([](const ruby::Vm& vm, const os::Memory& memory) {
+                                      return std::optional(ruby::list_threads(vm, memory));
+                                    })
+                                    .value_or(ruby::ThreadList{});
+  if (wants_parked()) poll_mn_threads(target, list, start);
+  if (wants_sleepers) find_sleepers(target, list, start);
 
+  Survey& plan = surveys_[target.id()];
+  plan.has_sleepers |= wants_sleepers && list.is_complete && target.may_be_read();
+  const bool is_wanted =
+      !plan.has_sleepers || (wants_parked() && std::ranges::any_of(list.threads, &ruby::Thread::is_mn));
   // Parked threads can only be polled, which may take a hundredth of a core. Looking for them takes a thousandth.
-  const uint64_t end = now_ns();
-  plan.has_sleepers |= wants_sleepers && list && list->is_complete && target.may_be_read();
-  const bool is_wanted = has_mn_threads || !plan.has_sleepers;
+  const uint64_t cost = own_cpu_ns() - used;
+  const uint64_t longest_rest = std::max<uint64_t>(1'000'000'000, 10 * cost);
   plan.last_ns = start;
-  plan.rested_ns = start + std::max(tick_, (end - start) * (is_wanted ? 100 : 1000));
-  plan.rested_ns = std::min<uint64_t>(plan.rested_ns, end + std::max<uint64_t>(1e9, 10 * (end - start)));
+  plan.rested_ns = start + std::max(tick_, std::min(cost * (is_wanted ? 100 : 1000), longest_rest));
   if (is_wanted) plan_survey(target.id());
+}
+
+void SchedulerSource::poll_mn_threads(targets::Target& target, const ruby::ThreadList& list, uint64_t listed_ns) {
+  for (const ruby::Thread& seen : list.threads) {
+    if (!seen.is_mn) continue;
+    const std::optional<Sighting> sighting = seen.is_parked ? read_stack(target, seen, 0) : std::nullopt;
+    Thread& thread = threads_[{target.id(), seen.address}];
+    thread.is_mn = true;
+    thread.listed_ns = listed_ns;
+    if (sighting) book_parked(thread, *sighting, surveys_[target.id()].last_ns);
+  }
+  // Another may get the address of one that has ended.
+  auto entry = list.is_complete ? threads_.lower_bound({target.id(), 0}) : threads_.end();
+  while (entry != threads_.end() && entry->first.first == target.id()) {
+    entry = entry->second.is_mn && entry->second.listed_ns != listed_ns ? threads_.erase(entry) : std::next(entry);
+  }
+}
+
+void SchedulerSource::find_sleepers(targets::Target& target, const ruby::ThreadList& list, uint64_t listed_ns) {
+  probe::Probe& probe = context_.probe;
+  const std::map<pid_t, pid_t> tids = os::tasks_by_own_id(target.pid());
+  for (const ruby::Thread& seen : list.threads) {
+    const auto found = tids.find(seen.tid);
+    if (found == tids.end()) continue;
+    const uint32_t tid = found->second;
+    std::optional<walk_absence> absence = probe.absence_of(target.id(), tid);
+    if (const auto task = absence ? std::nullopt : os::read_task(target.pid(), found->second);
+        task && task->state != 'R') {
+      probe.presume({.tid = tid, .process = target.id(), .left_ns = surveys_[target.id()].attached_ns});
+      absence = probe.absence_of(target.id(), tid);
+    }
+    if (!absence || !absence->left_ns || absence->left_ns > listed_ns) continue;
+    if (!thread_at(target.id(), seen.address, tid).sighting_in(absence->left_ns, never))
+      read_sleeper(target, seen, *absence);
+  }
 }
 
 void SchedulerSource::survey_all() {
@@ -231,11 +267,14 @@ void SchedulerSource::read_stray(Key task) {
 }
 
 void SchedulerSource::read_sleeper(targets::Target& target, const ruby::Thread& seen, const walk_absence& absence) {
+  // The end of the absence that was read last may still be in the ring.
+  const bool is_early = Clock::time_point(Duration(absence.left_ns)) > context_.probe.drained_until();
+  if (is_early && thread_at(target.id(), seen.address, absence.tid).read.seen_ns) return;
   std::optional<Sighting> sighting = read_stack(target, seen, absence.tid);
   const std::optional<walk_absence> after = context_.probe.absence_of(absence.process, absence.tid);
   if (!sighting || !after || after->left_ns != absence.left_ns) return;
   Thread& thread = thread_at(target.id(), seen.address, absence.tid);
-  sighting->booked_ns = thread.read.booked_ns;
+  if (const Sighting* earlier = thread.sighting_in(absence.left_ns, never)) sighting->booked_ns = earlier->booked_ns;
   thread.is_mn = seen.is_mn;
   thread.read = *sighting;
 }
@@ -266,6 +305,7 @@ std::optional<SchedulerSource::Sighting> SchedulerSource::read_stack(targets::Ta
     }
     const probe::RawSample sample{header, stack->frames, stack->notes};
     context_.resolver.update(sample);
+    threads_[{target.id(), seen.address}].labels = context_.ledger.labels_of(header, target);
     sighting = {.entry = context_.ledger.entry_of(sample, target),
                 .seen_ns = header.time_ns,
                 .queued_ns = seen.awaits_gvl ? 0 : never,
@@ -279,6 +319,7 @@ void SchedulerSource::settle() {
   if (stopped_ns_ == never) survey_all();
   forget_the_gone();
   const uint64_t now = now_ns();
+  context_.probe.note_settled(now);
   for (auto& [key, thread] : threads_) {
     const std::optional<walk_absence> absence = context_.probe.absence_of(key.first, thread.tid);
     // With no stack for it, the kernel's may be on its way.
@@ -296,7 +337,7 @@ void SchedulerSource::forget_the_gone() {
   for (auto entry = threads_.begin(); entry != threads_.end();) {
     auto& [key, thread] = *entry;
     const auto plan = surveys_.find(key.first);
-    const bool is_listed = plan != surveys_.end() && thread.parked_ns >= plan->second.last_ns;
+    const bool is_listed = plan != surveys_.end() && thread.listed_ns >= plan->second.last_ns;
     const bool is_there =
         is_listed || (thread_on(key.first, thread.tid) == &thread && context_.probe.absence_of(key.first, thread.tid));
     const bool was_missing = std::exchange(thread.is_missing, !is_there);
@@ -311,6 +352,7 @@ void SchedulerSource::forget_the_gone() {
 
 void SchedulerSource::carry_over(profile::Importer& importer) {
   for (auto& [key, thread] : threads_) {
+    thread.labels = importer.labels(thread.labels);
     for (Entry* entry : {&thread.walked.entry, &thread.read.entry}) {
       entry->stack.id = importer.stack(entry->stack.id);
       entry->labels = importer.labels(entry->labels);

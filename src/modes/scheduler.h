@@ -43,9 +43,11 @@ class SchedulerSource : public Source {
   struct Thread {
     uint32_t tid = 0;
     bool is_mn = false;
+    profile::LabelSetId labels{};  ///< without those of what it works on
     /// By the kernel and from here. Either may be of an absence that is over.
     Sighting walked, read;
-    uint64_t unwalked_ns = 0, parked_ns = 0;  ///< when it last was
+    uint64_t unwalked_ns = 0;  ///< when it last left its CPU unwalked
+    uint64_t listed_ns = 0;    ///< when a survey last found it, if it is an M:N thread
     bool is_missing = false;
 
     // For the wall mode.
@@ -95,6 +97,8 @@ class SchedulerSource : public Source {
   void plan_survey(uint64_t process);
   void survey(targets::Target& target, bool wants_sleepers);
   void survey_all();
+  void poll_mn_threads(targets::Target& target, const ruby::ThreadList& list, uint64_t listed_ns);
+  void find_sleepers(targets::Target& target, const ruby::ThreadList& list, uint64_t listed_ns);
   void read_stray(Key task);
   void read_sleeper(targets::Target& target, const ruby::Thread& seen, const walk_absence& absence);
   std::optional<Sighting> read_stack(targets::Target& target, const ruby::Thread& seen, uint32_t tid);

@@ -21,8 +21,7 @@ class WallSource final : public SchedulerSource {
   }
 
   void book_absence(Thread& thread, Sighting* sighting, Span span) override {
-    const Entry entry =
-        sighting ? sighting->entry : context_.ledger.with_frame({{}, thread.latest().entry.labels}, "(unresolved)");
+    const Entry entry = sighting ? sighting->entry : context_.ledger.with_frame({{}, thread.labels}, "(unresolved)");
     const uint64_t queued = std::clamp(sighting ? sighting->queued_ns : never, span.from, span.woken);
     const uint64_t asleep = ticks_in(span.from, queued);
     const uint64_t repaid = std::min(asleep, thread.advances);
@@ -36,8 +35,9 @@ class WallSource final : public SchedulerSource {
   }
 
   void book_queued(Thread& thread, const walk_sample& sample) override {
-    ++thread.advances;
-    book(thread, thread.latest().entry, "gvl", sample.time_ns, 1, tick_);
+    const uint64_t ticks = sample.weight / tick_;
+    thread.advances += ticks;
+    book(thread, thread.latest().entry, "gvl", sample.time_ns, ticks, ticks * tick_);
   }
 
   /// It gets all of the thread's time that the kernel did not see.

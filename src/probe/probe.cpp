@@ -205,21 +205,29 @@ void Probe::start_timers(Duration period) {
 void Probe::set_tick(Duration period) { skeleton_->bss->tick_ns = period.count(); }
 
 std::optional<walk_absence> Probe::absence_of(uint64_t process, uint32_t tid) const {
-  const uint64_t key = process + tid;
   thread known{};
-  if (bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.threads), &key, &known)) return std::nullopt;
-  return known.absence;
+  bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.threads), &tid, &known);
+  return known.absence.process == process ? std::optional(known.absence) : std::nullopt;
 }
 
+void Probe::note_settled(uint64_t time_ns) { skeleton_->bss->settled_ns = time_ns; }
+
 void Probe::presume(const walk_absence& absence) {
-  const uint64_t key = absence.process + absence.tid;
+  const int map = bpf_map__fd(skeleton_->maps.threads);
+  thread known{};
+  // What is there may date from before an exec.
+  if (!bpf_map_lookup_elem(map, &absence.tid, &known) && known.absence.process != absence.process) {
+    bpf_map_delete_elem(map, &absence.tid);
+  }
   const thread asleep{.absence = absence, .is_ruby = 1};
-  bpf_map_update_elem(bpf_map__fd(skeleton_->maps.threads), &key, &asleep, BPF_NOEXIST);
+  bpf_map_update_elem(map, &absence.tid, &asleep, BPF_NOEXIST);
 }
 
 int Probe::fd() const { return bpf_map__fd(skeleton_->maps.ring); }
 
 bool Probe::drain(Listener& listener) { return ring_->drain(listener); }
+
+Clock::time_point Probe::drained_until() const { return ring_->drained_until(); }
 
 walk_counters Probe::counters() const {
   std::vector<walk_counters> cpus(libbpf_num_possible_cpus());

@@ -22,6 +22,7 @@ bool Ring::drain(Listener& listener) {
   if (next_ == batch_.size()) {
     batch_.clear();
     next_ = 0;
+    consumed_at_ = Clock::now();
     is_behind_ = ring_buffer__consume(buffer_.get()) < 0;
   }
   while (next_ < batch_.size()) {
@@ -45,6 +46,7 @@ bool Ring::drain(Listener& listener) {
       next_ += sizeof(walk_process_event) / 8;
     }
   }
+  if (!is_behind_) drained_until_ = consumed_at_;
   return is_behind_;
 }
 

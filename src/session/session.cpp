@@ -91,7 +91,10 @@ class Session::Pipeline final : public probe::Listener {
 
   void stop() {
     timer_.stop();
-    watchdog::run([&] { source_->stop(); });
+    watchdog::run([&] {
+      drain_all();
+      source_->stop();
+    });
     stopped_at_ = Clock::now();
   }
 
@@ -116,7 +119,7 @@ class Session::Pipeline final : public probe::Listener {
     resolver_.update(sample);
     if (header.type == WALK_SAMPLE_PART) return;
     targets::Target* target = registry_.find(header.process);
-    if (!target) return ledger_.add_lost(header.occurrences, header.weight);
+    if (!target) return source_->on_loss(header.occurrences, header.weight);
     if (header.activity == WALK_NEW_CODE) registry_.examine(*target);
     source_->on_sample(sample, *target);
   }
@@ -174,7 +177,7 @@ class Session::Pipeline final : public probe::Listener {
 
   void keep_house() {
     const walk_counters before = std::exchange(counters_, probe_.counters());
-    ledger_.add_lost(counters_.lost_samples - before.lost_samples, counters_.lost_weight - before.lost_weight);
+    source_->on_loss(counters_.lost_samples - before.lost_samples, counters_.lost_weight - before.lost_weight);
     timer_.review(counters_);
     if (native_) native_->spaces().sweep();
     if (counters_.lost_events != recovered_events_) {

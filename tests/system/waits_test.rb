@@ -58,6 +58,16 @@ class WaitsTest < RecordingTest
     assert_in_epsilon measured["long_sleep"], seconds(profile) { _1.include?("Object#long_sleep") }, 0.08
   end
 
+  on Rubies::SYSTEM, "a sleep that ends just before the recording has its stack" do |ruby|
+    pid = start_ready(*ruby.command, *code("def nap = sleep; trap(:USR1) {}; puts; $stdout.flush; loop { nap }"))
+    recorder = start_recorder(pid, "-m", "wall", rate: 99)
+    sleep 0.6
+    Process.kill(:USR1, pid)
+    sleep 0.05
+    finish recorder
+    assert_operator recorded.profile.total { _1.include?("Object#nap") }, :>, 0.9 * recorded.profile.duration_ns
+  end
+
   on Rubies::SYSTEM, "a thread that shares its CPU is runnable" do |ruby|
     pinned = ["taskset", "-c", File.read("/proc/self/status")[/Cpus_allowed_list:\s*(\d+)/, 1], *ruby.command]
     start_ready(*pinned, *code(SPINNER))

@@ -34,6 +34,8 @@ class Ledger {
   Entry entry_of(const probe::RawSample& sample, targets::Target& target);
   /// For a process as a whole, with no frames.
   Entry entry_of(const targets::Target& target);
+  /// Those that say whose thread it is.
+  profile::LabelSetId labels_of(const walk_sample& sample, const targets::Target& target);
   /// On top of it, a frame that is no method.
   Entry with_frame(Entry entry, std::string_view name);
   Entry with_label(Entry entry, std::string_view key, std::string_view value);
@@ -53,7 +55,6 @@ class Ledger {
     profile::LabelSetId id{};
   };
 
-  profile::LabelSetId labels_of(const walk_sample& sample, const targets::Target& target);
   Entry with_context(Entry entry, const probe::RawSample& sample, targets::Target& target);
   void book(const Entry& entry, Duration time, int64_t count, int64_t weight);
 

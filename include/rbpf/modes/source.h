@@ -33,6 +33,7 @@ class Source {
 
   /// A process that is followed need not be a Ruby.
   virtual void on_sample(const probe::RawSample& sample, targets::Target& target) = 0;
+  virtual void on_loss(uint64_t count, uint64_t weight) { context_.ledger.add_lost(count, weight); }
   virtual void on_absence(const walk_absence& /*absence*/) {}
   /// A process has turned out to be a Ruby, or is the fork of one. The kernel can walk it.
   virtual void on_ruby(targets::Target& /*target*/) {}

@@ -81,6 +81,8 @@ class Probe {
   void set_tick(Duration period);
   /// A thread's latest. Empty if it has gone, or has not been scheduled since the ticks began.
   std::optional<walk_absence> absence_of(uint64_t process, uint32_t tid) const;
+  /// What absences held before this time is booked, and cannot be lost.
+  void note_settled(uint64_t time_ns);
   /// Tells the kernel of a Ruby thread that is asleep, unless it knows better by now.
   void presume(const walk_absence& absence);
 
@@ -88,6 +90,8 @@ class Probe {
   int fd() const;
   /// Delivers a bounded batch of records. Returns whether more are waiting.
   bool drain(Listener& listener);
+  /// All that was sent before this has been delivered.
+  Clock::time_point drained_until() const;
 
   walk_counters counters() const;
   /// Null unless it unwinds native stacks.
