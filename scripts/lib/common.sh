@@ -125,8 +125,10 @@ configure() {
   done
   # A directory that was set up by hand keeps its generator.
   [[ -f $directory/CMakeCache.txt ]] || generator=(-G Ninja)
-  quietly cmake -S "$root" -B "$directory" "${generator[@]}" "$@"
+  mkdir -p "$directory"
+  # The tests and the linters may be at work side by side.
+  quietly flock "$directory" cmake -S "$root" -B "$directory" "${generator[@]}" "$@"
 }
 
 # build DIRECTORY TARGET...
-build() { cmake --build "$root/$1" --parallel "$(nproc)" --target "${@:2}"; }
+build() { flock "$root/$1" cmake --build "$root/$1" --parallel "$(nproc)" --target "${@:2}"; }
