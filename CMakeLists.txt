@@ -33,7 +33,7 @@ include(cmake/dependencies.cmake)
 include(cmake/modules.cmake)
 
 # A module links only modules that stand before it.
-foreach(module base walk profile analysis formats os ruby native probe targets resolve modes session agent tui cli)
+foreach(module base walk profile analysis formats os ruby native probe targets resolve modes session snapshot agent tui cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
     add_subdirectory(src/${module})
   endif()

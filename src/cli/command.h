@@ -30,6 +30,7 @@ struct Command {
 
 Command record_command();
 Command top_command();
+Command snapshot_command();
 Command report_command();
 Command agent_command();
 Command doctor_command();

@@ -39,7 +39,7 @@ void configure(const Command& command, const CLI::App& parser) {
 
 int run(int argc, char** argv) {
   const std::vector<Command> commands = {
-      record_command(), top_command(), report_command(),
+      record_command(), top_command(), snapshot_command(), report_command(),
 #ifdef RBPF_HAS_AGENT
       agent_command(),
 #endif

@@ -1,20 +1,13 @@
 #include "rbpf/os/elf_file.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "rows.h"
 
 namespace rbpf::os {
 namespace {
 
-/// Empty unless all of it can be read. Not mapped, since the file's owner could truncate it meanwhile.
-template <typename Row>
-std::vector<Row> read_rows(const Fd& file, uint64_t offset, uint64_t size) {
-  constexpr uint64_t max_size = 32 << 20;
-  std::vector<Row> rows(size <= max_size ? size / sizeof(Row) : 0);
-  const size_t wanted = rows.size() * sizeof(Row);
-  if (pread(file.get(), rows.data(), wanted, static_cast<off_t>(offset)) != static_cast<ssize_t>(wanted)) return {};
-  return rows;
-}
+using os::read_rows;
 
 template <typename Row>
 std::vector<Row> read_rows(const Fd& file, const Elf64_Shdr& section) {
@@ -30,9 +23,9 @@ bool is_name_at(std::string_view names, size_t offset, std::string_view name) {
 
 // Not libelf, which allocates for as many sections as a sparse file claims, by a header that it reads for itself.
 std::optional<ElfFile> ElfFile::open(Fd file) {
-  const auto headers = read_rows<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr));
-  if (headers.empty() || std::memcmp(headers[0].e_ident, ELFMAG "\2\1", SELFMAG + 2) != 0) return std::nullopt;
-  const Elf64_Ehdr& header = headers[0];
+  const std::optional<Elf64_Ehdr> found = read_elf_header(file);
+  if (!found) return std::nullopt;
+  const Elf64_Ehdr& header = *found;
   ElfFile result;
   result.machine_ = header.e_machine;
   const uint64_t segment_count = std::min<uint64_t>(header.e_phnum, 256);

@@ -86,9 +86,15 @@ std::optional<Task> read_task(pid_t pid, pid_t tid) {
     return std::strtoull(numbers.c_str() + (numbers.rfind('\t') + 1), nullptr, 10);
   };
   const auto own_id = static_cast<pid_t>(last_number("NSpid"));
-  return Task{tid, field_in(status, "Name"), state[0],
-              last_number("voluntary_ctxt_switches") + last_number("nonvoluntary_ctxt_switches"),
-              own_id ? own_id : tid};
+  Task task{tid, field_in(status, "Name"), state[0],
+            last_number("voluntary_ctxt_switches") + last_number("nonvoluntary_ctxt_switches"), own_id ? own_id : tid};
+  if (task.state != 'R') return task;
+  // It is on a CPU if it has come to one more often than it has left one.
+  uint64_t arrivals = 0;
+  const std::string times = read_text(fmt::format("/proc/{}/task/{}/schedstat", pid, tid).c_str());
+  task.is_on_cpu =
+      sscanf(times.c_str(), "%" SCNu64 " %*s %" SCNu64, &task.cpu_ns, &arrivals) != 2 || arrivals != task.switches;
+  return task;
 }
 
 std::map<pid_t, pid_t> tasks_by_own_id(pid_t pid) {
@@ -113,6 +119,20 @@ pid_t live_process_of(pid_t id) {
     throw Error(fmt::format("process {} has already exited", pid), "find a live one with `pgrep -a ruby`");
   }
   return pid;
+}
+
+std::vector<pid_t> process_tree(pid_t root) {
+  std::multimap<pid_t, pid_t> children;
+  for (const pid_t pid : ids_in("/proc")) {
+    const std::string status = read_text(fmt::format("/proc/{}/status", pid).c_str());
+    if (pid_t parent = 0; pid != root && absl::SimpleAtoi(field_in(status, "PPid"), &parent))
+      children.emplace(parent, pid);
+  }
+  std::vector<pid_t> tree{root};
+  for (size_t i = 0; i < tree.size(); ++i) {
+    for (auto [child, end] = children.equal_range(tree[i]); child != end; ++child) tree.push_back(child->second);
+  }
+  return tree;
 }
 
 std::vector<std::string> environment_of(pid_t pid) {
@@ -147,6 +167,15 @@ std::vector<CodeMapping> code_mappings_of(pid_t pid) {
     mappings.push_back(std::move(mapping));
   }
   return mappings;
+}
+
+Fd open_regular_file(const std::string& path) {
+  const Fd handle(open(path.c_str(), O_PATH | O_CLOEXEC));
+  struct stat status {};
+  if (!handle || fstat(handle.get(), &status) != 0) return {};
+  // The files of /proc, some of which a read uses up, pass for regular but have no size.
+  errno = S_ISDIR(status.st_mode) ? EISDIR : S_ISREG(status.st_mode) ? ENODATA : ESPIPE;
+  return status.st_size > 0 ? reopen_if_regular(handle, std::nullopt) : Fd();
 }
 
 Fd open_mapped_file(pid_t pid, const CodeMapping& mapping) {

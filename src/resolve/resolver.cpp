@@ -25,8 +25,7 @@ void Resolver::open(profile::Profile& profile) {
 void Resolver::update(const probe::RawSample& sample) {
   if (sample.header.lane >= lanes_.size()) lanes_.resize(sample.header.lane + 1);
   Lane& lane = lanes_[sample.header.lane];
-  lane.frames.resize(sample.header.kept);
-  lane.frames.insert(lane.frames.end(), sample.frames.begin(), sample.frames.end());
+  walk_apply(sample, lane.frames);
   lane.prefixes.resize(std::min<size_t>(lane.prefixes.size(), sample.header.kept));
   lane.outline.resize(std::min<size_t>(lane.outline.size(), sample.header.kept));
 }

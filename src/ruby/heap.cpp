@@ -62,7 +62,9 @@ bool Heap::id_is(uint64_t id, std::string_view name) {
   // These names are interned at boot, and are local identifiers. That spares looking up every instance variable's.
   constexpr uint64_t scope_mask = 0xe;
   if (!id || id & scope_mask || id >> 4 > 4096) return false;
-  if (id_name(id) != name) return false;
+  const std::optional<std::string> text = id_name(id);
+  saw_fault_ |= !text;
+  if (text != name) return false;
   last_id_ = id;
   return true;
 }

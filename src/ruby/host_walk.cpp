@@ -47,8 +47,7 @@ const HostWalk::Stack& HostWalk::take(const Vm& vm, const os::Memory& memory, ui
 }
 
 bool HostWalk::receive(const walk_raw_sample& sample) {
-  stack_.frames.resize(sample.header.kept);
-  stack_.frames.insert(stack_.frames.end(), sample.frames.begin(), sample.frames.end());
+  walk_apply(sample, stack_.frames);
   stack_.notes.assign(sample.notes.begin(), sample.notes.end());
   return true;
 }

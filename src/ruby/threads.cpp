@@ -44,7 +44,6 @@ class Census {
   Census(const Vm& vm, const os::Memory& source) : vm_(vm), layout_(vm.layout()), source_(source), memory_(source) {}
 
   ThreadList take() && {
-    main_ = main_thread(vm_, memory_);
     if (!vm_.thread_list) return {};
     list_.is_complete = true;
     if (vm_.ractor_node) {
@@ -89,20 +88,19 @@ class Census {
   }
 
   /// The nodes in a GVL's queue, sorted. It changes far more often than the threads do, so it has tries of its own.
-  std::vector<uint64_t> queue_of(uint64_t ractor, size_t limit) const {
+  std::vector<uint64_t> queue_of(uint64_t ractor) {
     std::vector<uint64_t> nodes;
     for (int attempt = 0; attempt < 4 && vm_.walk.gvl_queue; ++attempt) {
       nodes.clear();
-      size_t budget = limit;
       const auto add = [&](uint64_t node) { return nodes.push_back(node), true; };
-      if (follow(source_, ractor + vm_.walk.gvl_queue, budget, add)) break;
+      if (follow(source_, ractor + vm_.walk.gvl_queue, queue_budget_, add)) break;
     }
     std::ranges::sort(nodes);
     return nodes;
   }
 
-  void note_gvl(uint64_t ractor, std::span<Thread> threads) const {
-    const std::vector<uint64_t> queue = queue_of(ractor, std::max<size_t>(threads.size(), 1024));
+  void note_gvl(uint64_t ractor, std::span<Thread> threads) {
+    const std::vector<uint64_t> queue = queue_of(ractor);
     const uint64_t holder = source_.get(ractor + vm_.walk.gvl_holder);
     for (Thread& thread : threads) {
       const auto node = std::ranges::lower_bound(queue, thread.address);
@@ -117,8 +115,8 @@ class Census {
   const Layout& layout_;
   const os::Memory& source_;
   const os::CachedMemory memory_;
-  uint64_t main_ = 0;
-  size_t budget_ = ThreadList::max_size;
+  const uint64_t main_ = main_thread(vm_, memory_);
+  size_t budget_ = ThreadList::max_size, queue_budget_ = ThreadList::max_size;
   ThreadList list_;
 };
 

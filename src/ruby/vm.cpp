@@ -68,6 +68,32 @@ uint64_t find_symbol_table(Vm vm, uint64_t load_bias, const os::Memory& memory) 
   return 0;
 }
 
+/// Whether a VM is at `address`: its main thread leads back to it, and that thread's context to the thread.
+bool is_vm(uint64_t address, const Layout& layout, const os::Memory& memory) {
+  const uint64_t thread = memory.get(address + layout.vm_main_thread);
+  return thread && memory.get(thread + layout.walk.thread_vm) == address &&
+         memory.get(memory.get(thread + layout.walk.thread_ec) + layout.walk.ec_thread) == thread;
+}
+
+/// The VM and its main thread are among the first things that Ruby allocates, so they lie near each other.
+uint64_t search_for_vm(const Layout& layout, const os::Memory& memory, std::span<const Image::Range> ranges) {
+  uint64_t budget = 256 << 20;
+  int tries = 1 << 16;
+  for (const Image::Range& range : ranges) {
+    std::vector<uint64_t> words(std::min({range.end - range.start, uint64_t{2} << 20, budget}) / 8);
+    budget -= words.size() * 8;
+    if (!memory.read(range.start, words.data(), words.size() * 8)) continue;
+    for (size_t i = 0; i < words.size() && tries > 0; ++i) {
+      const uint64_t candidate = range.start + 8 * i - layout.vm_main_thread;
+      const uint64_t back = (words[i] + layout.walk.thread_vm - range.start) / 8;
+      if (back >= words.size() || words[back] != candidate) continue;
+      --tries;
+      if (is_vm(candidate, layout, memory)) return candidate;
+    }
+  }
+  return 0;
+}
+
 /// Tests a layout against what holds in every running Ruby.
 class Examination {
  public:
@@ -83,7 +109,7 @@ class Examination {
     if (heap_.class_name(complex_class).text != "Complex" || heap_.attached(word(complex_class + 8)) != complex_class) {
       return "classes";
     }
-    if (!has_sound_frames(word(thread + layout_.thread_ec))) return "control frames";
+    if (!has_sound_frames(thread)) return "control frames";
     return std::nullopt;
   }
 
@@ -107,7 +133,8 @@ class Examination {
   }
 
   /// Looks at the outermost frames, which mostly hold still.
-  bool has_sound_frames(uint64_t ec) {
+  bool has_sound_frames(uint64_t thread) {
+    const uint64_t ec = word(thread + layout_.thread_ec);
     const uint64_t start = word(ec + layout_.ec_stack);
     const uint64_t end = start + 8 * word(ec + layout_.ec_stack_size);
     const uint64_t leaf = word(ec + layout_.ec_cfp);
@@ -117,7 +144,9 @@ class Examination {
       return false;
     // Any one frame may change while it is read, so each kind needs only one that is sound.
     std::map<uint64_t, bool> is_sound;
-    for (uint64_t i = 2; i <= std::min<uint64_t>(depth, 16); ++i) {
+    // A process that was stopped or dumped may have its innermost frame half written for good.
+    const bool is_running = (word(thread + layout_.thread_status) & RUBY_THREAD_STATUS_MASK) == RUBY_THREAD_RUNNABLE;
+    for (uint64_t i = 2; i <= std::min<uint64_t>(is_running && depth > 2 ? depth - 1 : depth, 16); ++i) {
       const uint64_t frame = end - i * layout_.frame_size;
       const uint64_t kind = word(word(frame + layout_.frame_ep)) & RUBY_FRAME_KIND_MASK;
       is_sound[kind] = is_sound[kind] || is_sound_frame(frame, kind, i == depth);
@@ -179,6 +208,20 @@ std::optional<Vm> Vm::find(std::shared_ptr<const Image> image, uint64_t load_bia
   throw Error(fmt::format("the layout for Ruby {} does not fit the {} of this Ruby {}", vm.layout().version, *fault,
                           vm.image->version),
               "make one from its headers with scripts/generate-layout and pass it with --layout");
+}
+
+std::optional<Vm> Vm::salvage(std::shared_ptr<const Image> image, std::optional<uint64_t> load_bias,
+                              const os::Memory& memory, std::span<const Image::Range> ranges) {
+  Vm vm{std::move(image)};
+  vm.walk.vm = load_bias ? memory.get(*load_bias + vm.image->vm_pointer) : 0;
+  if (!is_vm(vm.walk.vm, vm.layout(), memory)) vm.walk.vm = search_for_vm(vm.layout(), memory, ranges);
+  if (!vm.walk.vm) return std::nullopt;
+  vm.walk.objspace = memory.get(vm.walk.vm + vm.image->vm_objspace);
+  // ZJIT may have been on, and the VM's first word is as good as any that is set.
+  vm.walk.zjit_entry = vm.image->zjit_entry ? vm.walk.vm : 0;
+  if (load_bias) vm.walk.symbol_table = find_symbol_table(vm, *load_bias, memory);
+  locate_threads(vm, memory);
+  return vm;
 }
 
 }  // namespace rbpf::ruby

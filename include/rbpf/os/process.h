@@ -30,12 +30,18 @@ struct Task {
   char state = 0;         ///< as ps shows it: 'R' if it is on a CPU or waits for one
   uint64_t switches = 0;  ///< how often it has left a CPU
   pid_t own_id = 0;       ///< in its own PID namespace
+  // Only in state 'R'. It counts as on a CPU if the kernel cannot tell.
+  bool is_on_cpu = false;
+  uint64_t cpu_ns = 0;  ///< as of the last tick
 };
 
 /// Empty if it is gone.
 std::optional<Task> read_task(pid_t pid, pid_t tid);
 /// The ids of a process's native threads, by the ids that it knows them by itself.
 std::map<pid_t, pid_t> tasks_by_own_id(pid_t pid);
+
+/// A process and its descendants, parents first.
+std::vector<pid_t> process_tree(pid_t root);
 
 std::vector<std::string> environment_of(pid_t pid);
 
@@ -68,6 +74,9 @@ std::optional<FileIdentity> identity_of(const Fd& file);
 
 /// A regular file by its path in the process's own root, which no link can lead out of. No descriptor otherwise.
 Fd open_in_root(pid_t pid, const std::string& path);
+
+/// For a path that an untrusted source names. No descriptor, and errno set, unless it is a regular file with content.
+Fd open_regular_file(const std::string& path);
 
 /// A small file's text, at most `limit` bytes of it. Empty if it cannot be read.
 std::string read_text(const Fd& file, size_t limit = 1 << 22);

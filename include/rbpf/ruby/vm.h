@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "rbpf/os/memory.h"
 #include "rbpf/os/process.h"
@@ -13,6 +14,9 @@ namespace rbpf::ruby {
 struct Vm {
   /// Empty until Ruby has booted. Throws unless the layout agrees with what is in memory.
   static std::optional<Vm> find(std::shared_ptr<const Image> image, uint64_t load_bias, const os::Memory& memory);
+  /// For a core dump that lacks what find() checks, or the variables that it starts from: searches `ranges` for the VM.
+  static std::optional<Vm> salvage(std::shared_ptr<const Image> image, std::optional<uint64_t> load_bias,
+                                   const os::Memory& memory, std::span<const Image::Range> ranges);
 
   const Layout& layout() const { return image->layout; }
 

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #ifdef __cplusplus
 #include <span>
+#include <vector>
 #endif
 
 enum walk_record_type {
@@ -108,6 +109,12 @@ struct walk_raw_sample {
   std::span<const walk_frame> frames;
   std::span<const walk_note> notes;
 };
+
+// Turns the last stack on the sample's lane into the sample's.
+inline void walk_apply(const walk_raw_sample& sample, std::vector<walk_frame>& lane) {
+  lane.resize(sample.header.kept);
+  lane.insert(lane.end(), sample.frames.begin(), sample.frames.end());
+}
 
 // Takes apart what one call of walk_emit sent.
 inline walk_raw_sample walk_sample_at(const void* records) {

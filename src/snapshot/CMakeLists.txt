@@ -1,0 +1,1 @@
+rbpf_module(snapshot rbpf_modes rbpf_formats)
