@@ -40,13 +40,15 @@ std::vector<CodeMapping> read_files(const Fd& file, uint64_t offset, uint64_t si
   const std::vector<char> paths = read_rows<char>(file, offset + before_paths, size - before_paths);
 
   std::vector<CodeMapping> files;
+  std::optional<CodeMapping> head;
   auto path = paths.begin();
   for (const Range& range : ranges) {
     const auto end = std::find(path, paths.end(), '\0');
-    if (end == paths.end()) break;
-    if (range.first_page == 0 && end - path < PATH_MAX) {
-      files.push_back({.start = range.start, .end = range.end, .path = {path, end}, .is_main_program = files.empty()});
-    }
+    if (end == paths.end() || end - path >= PATH_MAX) break;
+    CodeMapping mapping{.start = range.start, .end = range.end, .path = {path, end}, .is_main_program = files.empty()};
+    // A crashing Ruby maps its libraries once more, each in one piece, to read their symbols.
+    if (head && range.first_page != 0 && mapping.path == head->path) files.push_back(*head);
+    head = range.first_page == 0 ? std::optional(std::move(mapping)) : std::nullopt;
     path = end + 1;
   }
   return files;

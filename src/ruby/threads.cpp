@@ -73,7 +73,8 @@ class Census {
   bool add_thread(uint64_t address, uint64_t ractor) {
     const walk_layout& walk = layout_.walk;
     if (memory_.get(address + walk.thread_vm) != vm_.walk.vm) return false;
-    const auto bits = memory_.get<uint8_t>(address + walk.thread_status);
+    uint8_t bits = 0;
+    if (!memory_.read(address + walk.thread_status, &bits, sizeof bits)) return false;
     const uint64_t native = layout_.thread_native ? memory_.get(address + layout_.thread_native) : address;
     const uint64_t pthread = native ? memory_.get(native + layout_.native_pthread) : 0;
     list_.threads.push_back({.address = address,

@@ -51,7 +51,8 @@ std::optional<Binary> open_binary(const os::CoreFile& core, const std::string& p
     if (options.ruby_file || path.find("libruby") != std::string::npos) throw changed();
     return std::nullopt;
   }
-  for (auto region = core.regions().begin(); !start && region != core.regions().end(); ++region) {
+  // If it was mapped twice, the loader came first, and so has the higher address.
+  for (auto region = core.regions().rbegin(); !start && region != core.regions().rend(); ++region) {
     if (begins_alike(core, region->address, *elf) == true) start = region->address;
   }
   const std::optional<bool> is_same = start ? begins_alike(core, *start, *elf) : std::nullopt;
@@ -140,7 +141,11 @@ std::string cause_of_loss(const os::CoreFile& core) {
 ruby::Vm find_vm(const os::CoreFile& core, const Binary& binary, DumpedMemory& memory) {
   if (binary.load_bias) {
     try {
-      if (std::optional<ruby::Vm> vm = ruby::Vm::find(binary.image, *binary.load_bias, memory)) return std::move(*vm);
+      if (std::optional<ruby::Vm> vm = ruby::Vm::find(binary.image, *binary.load_bias, memory)) {
+        // These were guesses at where the symbol table is.
+        memory.misses = 0;
+        return std::move(*vm);
+      }
       if (!memory.misses) throw Error("its Ruby had not finished booting", "look at it with gdb");
     } catch (const Error&) {
       if (!memory.misses) throw;
@@ -173,7 +178,6 @@ Process read_dump(const os::CoreFile& core, const Options& options) {
   const Binary binary = find_binary(core, options);
   DumpedMemory memory(core, binary);
   const ruby::Vm vm = find_vm(core, binary, memory);
-  memory.misses = 0;
 
   Process process{.pid = facts.pid, .program = facts.program};
   Reader reader(vm, memory, options, process);

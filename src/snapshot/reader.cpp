@@ -82,7 +82,8 @@ std::optional<resolve::KnownFrame> Reader::frame_of(const walk_frame& frame, con
 
 // A sample has room for only the start of a name.
 std::string Reader::name_of(const ruby::Thread& thread) const {
-  const uint64_t name = memory_.get(thread.address + vm_.layout().walk.thread_name);
+  uint64_t name = 0;
+  if (!memory_.read(thread.address + vm_.layout().walk.thread_name, &name, sizeof name)) return "(unresolved)";
   return walk_is_object(name) ? ruby::Heap(vm_, memory_).string(name).value_or("(unresolved)") : "";
 }
 

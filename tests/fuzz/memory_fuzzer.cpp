@@ -1,9 +1,11 @@
-// A target's memory: the input is a list of words to overwrite in a sound Ruby, which is then walked and named.
+// A target's memory: the input is a list of words to overwrite in a sound Ruby, which is then walked, named and listed.
+#include "../unit/ruby/fake_threads.h"
 #include "../unit/ruby/host_sampler.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   rbpf::ruby::Shop shop;
+  const rbpf::ruby::FakeThreads threads(shop);
   for (; size >= 10; data += 10, size -= 10) {
     uint16_t index = 0;
     uint64_t change = 0;
@@ -15,5 +17,6 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const auto sampler = std::make_unique<rbpf::ruby::HostSampler>(shop);
   sampler->take();
   sampler->names();
+  rbpf::ruby::list_threads(shop.vm, shop);
   return 0;
 }

@@ -23,7 +23,7 @@ class CoreFile : public Memory {
     std::string program;
     int signal = 0;  ///< that ended it
     pid_t signalled_tid = 0;
-    std::vector<CodeMapping> files;  ///< the mappings that begin at a file's first byte
+    std::vector<CodeMapping> files;  ///< the first mapping of the program and of each library
   };
 
   /// Throws unless it is a core dump. `name` is for errors.
