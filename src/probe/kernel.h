@@ -17,8 +17,11 @@ namespace rbpf::probe {
 
 Error kernel_error(std::string_view action, int code);
 
-/// For all processes on that CPU. No descriptor, with errno set, on failure.
-Fd open_perf_event(perf_event_attr attributes, int cpu);
+/// Checks what every program needs, and sets libbpf up.
+void prepare_to_load();
+
+/// For all processes on a CPU, or one thread on all. No descriptor, with errno set, on failure.
+Fd open_perf_event(perf_event_attr attributes, int cpu, pid_t tid = -1);
 
 /// Picks the programs and maps of a trigger that counts events, before they are loaded.
 void prepare_events(rbpf_bpf& skeleton, const Options& options);

@@ -52,19 +52,22 @@ Error kernel_error(std::string_view action, int code) {
   return os_error(action, code, "run again with RBPF_DEBUG=1 to see the kernel's reasons, and report them");
 }
 
-Fd open_perf_event(perf_event_attr attributes, int cpu) {
+void prepare_to_load() {
+  require_kernel();
+  require_privileges();
+  require_own_proc();
+  raise_limits();
+  libbpf_set_print(print_if_debugging);
+}
+
+Fd open_perf_event(perf_event_attr attributes, int cpu, pid_t tid) {
   attributes.size = sizeof attributes;
-  return Fd(static_cast<int>(syscall(SYS_perf_event_open, &attributes, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
+  return Fd(static_cast<int>(syscall(SYS_perf_event_open, &attributes, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
 }
 
 Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
-  require_kernel();
-  require_privileges();
+  prepare_to_load();
   require_btf();
-  require_own_proc();
-  raise_limits();
-
-  libbpf_set_print(print_if_debugging);
   skeleton_.reset(rbpf_bpf__open());
   if (!skeleton_) throw kernel_error("cannot open the BPF programs", errno);
   auto& settings = *skeleton_->rodata;

@@ -1,1 +1,1 @@
-rbpf_module(snapshot rbpf_modes rbpf_formats)
+rbpf_module(snapshot rbpf_resolve rbpf_formats)

@@ -39,31 +39,6 @@ class GuardedMemory : public os::Memory {
   watchdog::Flag busy_ = unwatched();
 };
 
-/// The sampler, loaded when the first running thread is met: that takes longer than all the rest of a snapshot.
-class Kernel {
- public:
-  explicit Kernel(uint32_t max_depth) : max_depth_(max_depth) {}
-
-  /// Null unless that process is being sampled.
-  Sampler* sampler_of(pid_t pid) { return sampler_ && sampler_->is_aimed_at(pid) ? &*sampler_ : nullptr; }
-  const std::optional<Error>& refusal() const { return refusal_; }
-
-  void aim(pid_t pid, const ruby::Vm& vm) {
-    try {
-      if (!sampler_) sampler_.emplace(max_depth_);
-      sampler_->aim(pid, vm);
-    } catch (const Error& error) {
-      sampler_.reset();
-      refusal_ = error;
-    }
-  }
-
- private:
-  uint32_t max_depth_;
-  std::optional<Sampler> sampler_;
-  std::optional<Error> refusal_;
-};
-
 bool is_stopped(const os::Task& task) { return task.state == 'T' || task.state == 't'; }
 
 /// A thread, and its native thread as that was just before.
@@ -81,10 +56,9 @@ State state_at_rest(const Sight& sight) {
 /// Reads one process's threads.
 class Visit {
  public:
-  Visit(const ruby::Vm& vm, const Options& options, Kernel& kernel, Process& process)
-      : vm_(vm),
-        pid_(process.pid),
-        kernel_(kernel),
+  Visit(const ruby::Vm& vm, const Options& options, Sampler& sampler, Process& process)
+      : pid_(process.pid),
+        sampler_(sampler),
         process_(process),
         memory_(pid_),
         reader_(vm, memory_, options, process) {}
@@ -92,8 +66,7 @@ class Visit {
   void run() {
     // A frame cannot be named while the collector moves it.
     for (Duration pause = 10ms;; pause *= 2) {
-      // Starting to sample takes a while, and the threads should be shown as they were at one time.
-      while (!read_threads()) kernel_.aim(pid_, vm_);
+      read_threads();
       if (process_.is_stopped || pause > 200ms || std::ranges::none_of(process_.threads, &Thread::has_unresolved))
         break;
       std::this_thread::sleep_for(pause);
@@ -102,13 +75,12 @@ class Visit {
     if (std::ranges::any_of(process_.threads, &Thread::is_approximate)) {
       process_.notes.push_back(
           fmt::format("the stack of a running thread is approximate: {}",
-                      kernel_.refusal() ? kernel_.refusal()->what() : "no sample caught it in time"));
+                      sampler_.refusal() ? sampler_.refusal()->what() : "no sample caught it in time"));
     }
   }
 
  private:
-  /// Returns false, with the job undone, if the kernel should be sampling this process and is not.
-  bool read_threads() {
+  void read_threads() {
     deadline_ = Clock::now() + patience;
     tids_ = os::tasks_by_own_id(pid_);
     std::map<pid_t, std::optional<os::Task>> tasks;
@@ -116,33 +88,26 @@ class Visit {
     process_.is_stopped =
         std::ranges::any_of(tasks, [](auto& task) { return task.second && task.second->state == 'T'; });
     const Clock::time_point now = Clock::now();
-    return std::ranges::all_of(reader_.begin(), [&](const ruby::Thread& thread) {
-      return read_thread({thread, tasks[thread.tid], now});
-    });
+    for (const ruby::Thread& thread : reader_.begin()) read_thread({thread, tasks[thread.tid], now});
   }
 
-  bool read_thread(Sight sight) {
-    for (int attempt = 0;; ++attempt) {
-      Walked walked = reader_.walk(sight.thread);
-      if (has_held_still(sight, walked)) return add(sight, walked, state_at_rest(sight)), true;
+  void read_thread(Sight first) {
+    std::optional<Sight> sight = std::move(first);
+    for (int attempt = 0; sight; ++attempt, sight = look_again(sight->thread)) {
+      Walked walked = reader_.walk(sight->thread);
+      if (has_held_still(*sight, walked)) return add(*sight, walked, state_at_rest(*sight));
 
-      const bool was_running = sight.task ? sight.task->state == 'R' : sight.thread.holds_gvl;
-      Sampler* sampler = kernel_.sampler_of(pid_);
-      if (const auto sample =
-              sampler && was_running ? sampler->await(sight.thread.address, sight.time) : std::nullopt) {
-        return add(sight, *sample, State::running), true;
+      const bool was_running = sight->task && sight->task->state == 'R';
+      if (const auto sample = was_running ? sampler_.take(reader_, sight->thread, sight->task->id) : std::nullopt) {
+        return add({sample->thread, sight->task}, sample->walked, State::running);
       }
       // A thread that only woke for a moment is soon asleep again.
-      const bool is_restless = attempt >= (was_running ? 2 : 16);
-      if (is_restless && !sampler && !kernel_.refusal()) return false;
-      if (is_restless && (!sampler || Clock::now() > deadline_)) {
+      if (attempt >= (was_running ? 2 : 16) && (sampler_.refusal() || Clock::now() > deadline_)) {
         reader_.trim(walked);
-        add(sight, walked, State::running).is_approximate = true;
-        return true;
+        add(*sight, walked, State::running);
+        process_.threads.back().is_approximate = true;
+        return;
       }
-      const std::optional<Sight> again = look_again(sight.thread);
-      if (!again) return true;
-      sight = *again;
     }
   }
 
@@ -181,7 +146,7 @@ class Visit {
            is_out(reader_.reread(thread));
   }
 
-  Thread& add(const Sight& sight, const Walked& walked, State state) {
+  void add(const Sight& sight, const Walked& walked, State state) {
     Thread& thread = reader_.add(sight.thread, walked);
     thread.state = state;
     if (sight.task) thread.tid = sight.task->id;
@@ -190,12 +155,10 @@ class Visit {
     for (size_t i = 0; thread.holds_gvl && i + 1 < process_.threads.size(); ++i) {
       if (process_.threads[i].ractor == thread.ractor) process_.threads[i].holds_gvl = false;
     }
-    return thread;
   }
 
-  const ruby::Vm& vm_;
   const pid_t pid_;
-  Kernel& kernel_;
+  Sampler& sampler_;
   Process& process_;
   const GuardedMemory memory_;
   Reader reader_;
@@ -207,7 +170,7 @@ class Visit {
 class Survey {
  public:
   explicit Survey(const Options& options)
-      : options_(options), finder_(std::make_shared<ruby::Finder>(options.layout)), kernel_(options.max_depth) {}
+      : options_(options), finder_(std::make_shared<ruby::Finder>(options.layout)) {}
 
   void add_tree(pid_t root) {
     const std::vector<pid_t> tree = options_.follow_children ? os::process_tree(root) : std::vector{root};
@@ -247,7 +210,7 @@ class Survey {
     const std::optional<ruby::Vm> vm = find_vm(pid);
     if (!vm) return std::nullopt;
     Process process{.pid = pid, .program = os::status_field(pid, "Name")};
-    Visit(*vm, options_, kernel_, process).run();
+    Visit(*vm, options_, sampler_, process).run();
     if (process.threads.empty() && os::code_mappings_of(pid).empty()) return std::nullopt;
     return process;
   }
@@ -270,7 +233,7 @@ class Survey {
 
   const Options& options_;
   std::shared_ptr<ruby::Finder> finder_;
-  Kernel kernel_;
+  Sampler sampler_;
   std::set<pid_t> read_;
   std::vector<Process> processes_;
 };

@@ -61,7 +61,9 @@ std::optional<ruby::Thread> Reader::reread(const ruby::Thread& thread) const {
   return ruby::read_thread(vm_, memory_, thread.address);
 }
 
-Walked Reader::walk(const ruby::Thread& thread) { return walk_.take(vm_, memory_, id_, thread.ec, thread.holds_gvl); }
+Walked Reader::walk(const ruby::Thread& thread, const os::Memory& memory) {
+  return walk_.take(vm_, memory, id_, thread.ec, thread.holds_gvl);
+}
 
 void Reader::trim(Walked& walked) const {
   const auto is_sound = [&](const walk_frame& frame) { return is_coherent(frame, vm_.layout().walk, memory_); };

@@ -35,7 +35,11 @@ class Reader {
   /// Empty if it has ended.
   std::optional<ruby::Thread> reread(const ruby::Thread& thread) const;
 
-  Walked walk(const ruby::Thread& thread);
+  const ruby::Vm& vm() const { return vm_; }
+  const os::Memory& memory() const { return memory_; }
+
+  Walked walk(const ruby::Thread& thread) { return walk(thread, memory_); }
+  Walked walk(const ruby::Thread& thread, const os::Memory& memory);
   /// Cuts a stack that changed while it was read where its frames stop making sense, so that each name is a real one.
   void trim(Walked& walked) const;
 

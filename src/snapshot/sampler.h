@@ -1,37 +1,28 @@
 #pragma once
 
-#include <map>
-
-#include "rbpf/modes/timer.h"
+#include "rbpf/base/error.h"
+#include "rbpf/probe/copier.h"
 #include "reader.h"
 
 namespace rbpf::snapshot {
 
-/// Gets the stacks of running threads from the kernel, one process at a time.
-class Sampler final : probe::Listener {
+/// Gets the exact stack of a running thread: the kernel copies it in an interrupt, and the copy is walked here.
+class Sampler {
  public:
-  /// Loads the BPF programs. Throws if this machine or user cannot.
-  explicit Sampler(uint32_t max_depth);
+  struct Sample {
+    ruby::Thread thread;
+    Walked walked;
+  };
 
-  /// Samples this process from now on, in place of any other.
-  void aim(pid_t pid, const ruby::Vm& vm);
-  bool is_aimed_at(pid_t pid) const { return pid == pid_; }
+  /// `tid` is in rbpf's PID namespace. Empty if this try failed. BPF is loaded at the first.
+  std::optional<Sample> take(Reader& reader, const ruby::Thread& thread, pid_t tid);
 
-  /// A Ruby thread's last sample, if it is from `since` or later. Waits for one for a few periods.
-  std::optional<Walked> await(uint64_t thread, Clock::time_point since);
+  /// Set once it is known that no try can succeed.
+  const std::optional<Error>& refusal() const { return refusal_; }
 
  private:
-  void on_sample(const probe::RawSample& sample) override;
-  void on_absence(const walk_absence& /*absence*/) override {}
-  void on_process(const walk_process_event& event) override;
-  void drain();
-
-  probe::Probe probe_;
-  modes::Timer timer_;
-  pid_t pid_ = 0;
-  std::optional<walk_process_event> process_;
-  std::map<uint32_t, std::vector<walk_frame>> lanes_;
-  std::map<uint64_t, Walked> latest_;  ///< by Ruby thread, since an M:N thread has no tid of its own
+  std::optional<probe::Copier> copier_;
+  std::optional<Error> refusal_;
 };
 
 }  // namespace rbpf::snapshot
