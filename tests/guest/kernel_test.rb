@@ -80,6 +80,18 @@ class KernelTest < SystemTest
     assert_operator Profile.new(scratch("out.pb.gz")).share { _1.include?("Work#spin") }, :>, 75
   end
 
+  def test_a_snapshot_of_a_running_thread
+    pid = start(*RUBY, "-e", "def hog = (nil while true); Thread.new { sleep }.join(0.1); puts; $stdout.flush; hog", out: scratch("log"))
+    threads = eventually("the hog to run") do
+      next unless File.size?(scratch("log"))
+
+      JSON.parse(rbpf!("snapshot", "--json", "-p", pid).out)["processes"][0]["threads"].then { _1 if _1[0]["state"] == "running" }
+    end
+    assert_equal [["Object#hog", true, false], ["Kernel#sleep", false, false]],
+                 threads.map { [_1["frames"][0]["name"], _1["holds_gvl"], _1["approximate"]] }
+    assert_equal Dir.children("/proc/#{pid}/task").sort, threads.map { _1["tid"].to_s }.sort
+  end
+
   def test_debians_perf_event_paranoid_needs_sys_admin
     record = [RBPF, "record", "-p", start_workload, "-d", 1, "-o", "out.pb.gz"]
     assert_refused execute(*with_only(CAPABILITIES), *record), 1, /perf event.*CAP_SYS_ADMIN.*perf_event_paranoid/
