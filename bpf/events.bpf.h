@@ -13,7 +13,7 @@ const volatile uint64_t walk_period_ns = 1;
 uint32_t counts_events = 0;
 
 struct event_cpu {
-  uint64_t paid_off_ns;  // when the walks so far will have been made up for, at one in each period
+  uint64_t paid_off_ns;
   uint64_t users[WALKERS_FOR_EVENTS];
 };
 MAP(event_cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 1, struct event_cpu);
@@ -59,13 +59,22 @@ WALK_INLINE void begin_run(struct stratum* stratum, uint64_t debt, uint64_t now)
   stratum->chosen = bpf_get_prandom_u32() % stratum->length;
 }
 
+// Each walk is a debt, of which one is paid off in each period. Returns how many are owed beyond a burst.
+WALK_INLINE uint64_t debt_until(uint64_t* paid_off_ns, uint64_t now) {
+  const uint64_t time = *paid_off_ns;
+  if (time < now) *paid_off_ns = now;
+  return time > now + EVENT_BURST * walk_period_ns ? (time - now) / walk_period_ns - EVENT_BURST : 0;
+}
+
 // How many events this one is to stand for; 0 if it gets no walk.
 __attribute__((noinline)) int weigh_event(uint64_t kind, uint64_t now) {
   struct event_cpu* cpu = own_event_cpu();
-  if (!cpu) return 0;
-  if (cpu->paid_off_ns < now) cpu->paid_off_ns = now;
-  const uint64_t owed = (cpu->paid_off_ns - now) / walk_period_ns;
-  uint64_t debt = owed > EVENT_BURST ? owed - EVENT_BURST : 0;
+  struct process* process = current_process();
+  if (!cpu || !process) return 0;
+  // A process may move among many CPUs, and a CPU may run many short processes.
+  uint64_t debt = debt_until(&process->paid_off_ns, now);
+  const uint64_t cpu_debt = debt_until(&cpu->paid_off_ns, now);
+  if (debt < cpu_debt) debt = cpu_debt;
   // Fewer samples are better than lost ones.
   if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > ring_size / 2) debt += EVENT_BURST;
 
@@ -86,6 +95,7 @@ __attribute__((noinline)) int weigh_event(uint64_t kind, uint64_t now) {
     }
   }
   cpu->paid_off_ns += walk_period_ns;
+  process->paid_off_ns += walk_period_ns;
   return (int)weight;
 }
 

@@ -15,7 +15,8 @@ struct process {
   uint64_t start_time;
   uint64_t code_pages;  // when user space was last asked to look for a Ruby
   uint64_t first_sample_ns;
-  uint64_t news_ns;  // since when user space has had frames to read; 0 if it has none
+  uint64_t news_ns;      // since when user space has had frames to read; 0 if it has none
+  uint64_t paid_off_ns;  // see events.bpf.h
   uint32_t pid;
   uint32_t has_exited;
   struct walk_vm vm;

@@ -1,6 +1,8 @@
 #include "rota.h"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cmath>
@@ -17,6 +19,20 @@ constexpr double moving_budget = 0.02;
 
 double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 Duration duration_of(double time) { return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(time)); }
+
+/// A thread that must wait for a busy CPU gets it when the target makes a system call, so turns would follow the
+/// target's own rhythm. Since Linux 6.12 a short time slice is what lets a thread in at once.
+void wake_on_time() {
+  prctl(PR_SET_TIMERSLACK, 1000);
+  struct {
+    uint32_t size = 48, policy = SCHED_OTHER;
+    uint64_t flags = 0;
+    int32_t nice = getpriority(PRIO_PROCESS, 0);
+    uint32_t priority = 0;
+    uint64_t slice_ns = 100'000, deadline = 0, period = 0;
+  } attributes;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
 
 }  // namespace
 
@@ -54,7 +70,7 @@ double Rota::Member::importance() const {
 }
 
 void Rota::run() {
-  prctl(PR_SET_TIMERSLACK, 1000);
+  wake_on_time();
   std::unique_lock lock(mutex_);
   while (!is_over_) {
     for (size_t index = 0; index < posts_.size(); ++index) {

@@ -18,7 +18,7 @@
 namespace rbpf::probe {
 namespace {
 
-/// For each Hz of the rate, on each CPU.
+/// For each Hz of the rate, in each process and on each CPU.
 constexpr uint64_t walks_per_second = 5;
 
 struct Syscall {

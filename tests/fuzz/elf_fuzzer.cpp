@@ -4,6 +4,7 @@
 #include "rbpf/base/error.h"
 #include "rbpf/ruby/image.h"
 #include "rbpf/ruby/machine_code.h"
+#include "rbpf/ruby/probe_points.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
@@ -13,7 +14,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   rbpf::Fd file(memfd_create("input", 0));
   if (write(file.get(), data, size) < 0) return 0;
   try {
-    if (const auto elf = rbpf::os::ElfFile::open(std::move(file))) rbpf::ruby::Image::read(*elf, std::nullopt);
+    const auto elf = rbpf::os::ElfFile::open(std::move(file));
+    if (elf && rbpf::ruby::Image::read(*elf, std::nullopt)) rbpf::ruby::find_raise_point(*elf);
   } catch (const rbpf::Error&) {
   }
   return 0;

@@ -73,6 +73,24 @@ class KernelTest < SystemTest
     assert_operator stats["failed_native_unwinds"] + stats["partial_native_unwinds"], :<, 0.03 * stats["native_unwinds"], stats
   end
 
+  def events(mode, program)
+    rbpf!("record", "-m", mode, "-o", "out.pb.gz", "--", *RUBY, "-e", "def work = #{program}; sleep 2; fork { work; sleep 1 }; work; Process.wait")
+    Profile.new(scratch("out.pb.gz")).select { _1.include?("Object#work") }
+  end
+
+  def test_exceptions_and_system_calls
+    assert_equal 100, events("exceptions", "50.times { Integer('x') rescue nil }").select { _1.labels["exception"] == "ArgumentError" }.sum(&:count)
+    assert_equal 100, events("syscalls", "50.times { Process.ppid }").select { _1.labels["syscall"] == "getppid" }.sum(&:count)
+  end
+
+  def test_allocations
+    unless Etc.uname[:machine] == "x86_64"
+      return assert_refused rbpf("record", "-m", "alloc", "--", "true"), 1, /watchpoints of x86-64/
+    end
+
+    assert_in_epsilon 2_000_000, events("alloc", "1_000_000.times { Object.new }").sum(&:amount), 0.3
+  end
+
   def test_attaching_to_a_running_process
     pid = start_workload
     assert_match(/Ruby #{Regexp.escape(RUBY_VERSION)}/i, rbpf!("doctor", "-p", pid).out)
