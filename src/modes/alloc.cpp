@@ -16,10 +16,30 @@ struct Refill {
   Entry entry;
   uint64_t time_ns = 0;
   std::shared_ptr<const Rota::Turn> turn;
-  int64_t slots = 0;
+  double slots = 0;
+  /// Fewer than the slots if a collection took the page away. Unknown if the turn ended first.
+  std::optional<double> used;
 
-  double estimate() const { return static_cast<double>(slots) * turn->scale; }
+  double estimate() const { return *used * turn->scale; }
 };
+
+/// Each collection makes even a pool that is hardly used take a new page. So pages whose end was not seen are taken to
+/// have been as full as the others of their pool.
+void guess_use(std::vector<Refill>& refills) {
+  struct Sums {
+    double slots = 0, used = 0;
+  };
+  std::map<uint64_t, Sums> pools;
+  for (const Refill& refill : refills) {
+    if (!refill.used) continue;
+    pools[refill.turn->address].slots += refill.slots;
+    pools[refill.turn->address].used += *refill.used;
+  }
+  for (Refill& refill : refills) {
+    const Sums& seen = pools[refill.turn->address];
+    refill.used = refill.used.value_or(seen.slots > 0 ? refill.slots * seen.used / seen.slots : refill.slots);
+  }
+}
 
 struct Reading {
   uint64_t time_ns = 0;
@@ -143,22 +163,24 @@ class AllocSource final : public EventSource {
 
   void on_event(const probe::RawSample& sample, targets::Target& target) override {
     const walk_sample& header = sample.header;
-    Refill refill{{}, header.time_ns, rota_.turn(header.detail >> 16), static_cast<int64_t>(header.detail & 0xffff)};
+    Refill refill{{}, header.time_ns, rota_.turn(header.detail >> 16), static_cast<double>(header.detail & 0xffff)};
     Account* account = account_of(target);
     if (!account || !refill.turn) return context_.ledger.add_lost(header.occurrences, 0);
     const auto pool = std::ranges::find(account->pools, refill.turn->address, &Allocators::Pool::page);
     if (pool == account->pools.end()) return context_.ledger.add_lost(header.occurrences, 0);
     std::vector<Refill>& refills = account->counters[pool->counter].refills;
     account->next_reading = {};
-    if (header.occurrences) {
-      refill.entry = context_.ledger.entry_of(sample, target);
-      refills.push_back(std::move(refill));
-      return;
+    // Pools take turns, so the same pool's last page is near the end if it matters.
+    const auto recent = std::span(refills).last(std::min<size_t>(refills.size(), 256));
+    const auto last = std::find_if(recent.rbegin(), recent.rend(),
+                                   [&](const Refill& one) { return one.turn->address == pool->page; });
+    if (last != recent.rend() && !last->used) {
+      if (!header.occurrences) last->used = std::max(last->slots - refill.slots, 1.0);
+      if (header.occurrences && last->turn == refill.turn) last->used = last->slots;
     }
-    // A collection took the page away, with these slots unused.
-    const auto taken = std::find_if(refills.rbegin(), refills.rend(),
-                                    [&](const Refill& earlier) { return earlier.turn->address == pool->page; });
-    if (taken != refills.rend()) taken->slots = std::max<int64_t>(taken->slots - refill.slots, 1);
+    if (!header.occurrences) return;
+    refill.entry = context_.ledger.entry_of(sample, target);
+    refills.push_back(std::move(refill));
   }
 
   void share_out(uint64_t id, Account& account) {
@@ -167,6 +189,7 @@ class AllocSource final : public EventSource {
     // Ractor's.
     const double highest_factor = account.has_had_ractors ? 1.1 : 3;
     for (Counter& counter : account.counters) {
+      guess_use(counter.refills);
       const Reading first = std::exchange(counter.first, counter.last);
       const auto is_counted = [&](const Refill& refill) {
         return refill.time_ns > first.time_ns && refill.time_ns <= counter.last.time_ns;
@@ -175,9 +198,11 @@ class AllocSource final : public EventSource {
       double estimated = 0;
       for (const Refill& refill : counter.refills) estimated += is_counted(refill) ? refill.estimate() : 0;
       const double factor = estimated > 0 ? std::min(counted / estimated, highest_factor) : 0;
+      // What came before the first reading or after the last is as far off as the rest, if that much can be told.
+      const bool is_telling = std::ranges::count_if(counter.refills, is_counted) >= 100;
       for (const Refill& refill : std::exchange(counter.refills, {})) {
-        ledger.add(refill.entry, refill.time_ns, 1,
-                   std::llround(refill.estimate() * (is_counted(refill) ? factor : 1)));
+        const double objects = refill.estimate() * (is_telling || is_counted(refill) ? factor : 1);
+        ledger.add(refill.entry, refill.time_ns, 1, std::llround(objects));
       }
       const int64_t rest = std::llround(counted - estimated * factor);
       if (const targets::Target* target = context_.registry.find(id); target && rest > 0) {

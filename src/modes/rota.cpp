@@ -139,7 +139,9 @@ void Rota::plan(const Member& member, Post& post) const {
     duty = std::min(duty, budget_per_hz * rate_ * member.importance() / of_vm * member.watched / member.stolen);
   }
   const double turn_rate = std::min(std::clamp(hit_rate, rate_, 4 * rate_), moving_budget / (2 * move_seconds_ + 1e-9));
-  const double length = std::clamp(duty / (turn_rate * share), shortest_turn, longest_turn);
+  // A turn should see some pages both begin and end.
+  const double few_hits = member.hits > 0 ? 3 * member.watched / member.hits : 0;
+  const double length = std::clamp(std::max(duty / (turn_rate * share), few_hits), shortest_turn, longest_turn);
   post.end = post.start + duration_of(length);
   // Uneven pauses keep out of step with periodic work. The golden ratio spreads them evenly.
   const double unevenness = 0.5 + std::fmod(static_cast<double>(turn_count_) * 0.6180339887, 1.0);
