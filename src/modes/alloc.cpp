@@ -57,6 +57,7 @@ struct Account {
   std::vector<Allocators::Pool> pools;
   std::vector<Counter> counters;
   bool has_had_ractors = false;
+  bool is_idle = false;
   Clock::time_point next_reading;
 };
 
@@ -105,7 +106,7 @@ class AllocSource final : public EventSource {
     if (read(target, account)) assign_pools();
   }
 
-  /// Returns whether its pools have changed.
+  /// Returns whether the rota must hear of it.
   static bool read(targets::Target& target, Account& account) {
     const std::optional<Allocators::State> state = target.inspect(
         [allocators = account.allocators](const auto& vm, const auto& memory) { return allocators->read(vm, memory); });
@@ -113,13 +114,15 @@ class AllocSource final : public EventSource {
     account.next_reading = now + 1s;
     if (!state) return false;
     account.counters.resize(state->counts.size());
+    const bool was_idle = std::exchange(account.is_idle, true);
     for (size_t i = 0; i < state->counts.size(); ++i) {
       Counter& counter = account.counters[i];
+      account.is_idle &= counter.last.count == state->counts[i];
       counter.last = {static_cast<uint64_t>(now.time_since_epoch().count()), state->counts[i]};
       if (!counter.first.time_ns) counter.first = counter.last;
     }
     account.has_had_ractors |= state->has_ractors;
-    return std::exchange(account.pools, state->pools) != state->pools;
+    return std::exchange(account.pools, state->pools) != state->pools || account.is_idle != was_idle;
   }
 
   void review(bool reads_all) {
@@ -146,7 +149,7 @@ class AllocSource final : public EventSource {
       if (!target) continue;
       const auto freelist = static_cast<uint32_t>(target->vm->layout().page_freelist);
       for (const Allocators::Pool& pool : account.pools) {
-        pools.push_back({{pool.page, pool.slot_size, freelist}, target->vm->walk.vm});
+        pools.push_back({{pool.page, pool.slot_size, freelist}, target->vm->walk.vm, account.is_idle});
       }
     }
     if (!context_.options.is_trial) rota_.assign(pools);

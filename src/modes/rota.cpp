@@ -53,7 +53,9 @@ void Rota::assign(std::span<const Pool> pools) {
   std::map<uint64_t, Member> before = std::exchange(members_, {});
   for (const Pool& pool : pools) {
     const auto known = before.find(pool.place.address);
-    members_.try_emplace(pool.place.address, known == before.end() ? Member{pool} : known->second);
+    const auto [entry, is_new] =
+        members_.try_emplace(pool.place.address, known == before.end() ? Member{} : known->second);
+    if (is_new || !pool.is_idle) entry->second.pool = pool;
   }
   changed_.notify_one();
 }
@@ -66,7 +68,7 @@ std::shared_ptr<const Rota::Turn> Rota::turn(uint64_t number) const {
 
 /// Even a pool that has been idle may be the next to matter, and most objects are small.
 double Rota::Member::importance() const {
-  return std::sqrt(watched > 0 ? objects / watched : 0) + 4000.0 / pool.place.slot_size;
+  return std::sqrt(watched > 0 ? objects / watched : 0) + (pool.is_idle ? 100.0 : 4000.0) / pool.place.slot_size;
 }
 
 void Rota::run() {
@@ -138,10 +140,12 @@ void Rota::plan(const Member& member, Post& post) const {
   if (member.stolen > 0) {
     duty = std::min(duty, budget_per_hz * rate_ * member.importance() / of_vm * member.watched / member.stolen);
   }
-  const double turn_rate = std::min(std::clamp(hit_rate, rate_, 4 * rate_), moving_budget / (2 * move_seconds_ + 1e-9));
+  const double affordable_rate = moving_budget / (2 * move_seconds_ + 1e-9);
+  const double turn_rate = std::min(std::clamp(hit_rate, rate_, 4 * rate_), affordable_rate);
   // A turn should see some pages both begin and end.
   const double few_hits = member.hits > 0 ? 3 * member.watched / member.hits : 0;
-  const double length = std::clamp(std::max(duty / (turn_rate * share), few_hits), shortest_turn, longest_turn);
+  const double length = std::clamp(std::max(duty / (turn_rate * share), few_hits), shortest_turn,
+                                   std::max(longest_turn, 1 / affordable_rate));
   post.end = post.start + duration_of(length);
   // Uneven pauses keep out of step with periodic work. The golden ratio spreads them evenly.
   const double unevenness = 0.5 + std::fmod(static_cast<double>(turn_count_) * 0.6180339887, 1.0);

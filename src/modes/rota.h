@@ -18,7 +18,8 @@ class Rota {
  public:
   struct Pool {
     probe::Watchpoints::Place place;
-    uint64_t vm = 0;  ///< the pools of one VM, and of its forks, share a budget
+    uint64_t vm = 0;       ///< the pools of one VM, and of its forks, share a budget
+    bool is_idle = false;  ///< its process has not allocated lately
   };
 
   struct Turn {

@@ -22,7 +22,7 @@ def requests(server, rounds) = Array.new(rounds) { Redmine::PAGES.map { server.g
 # Medians leave out the requests in which a major collection falls.
 def typical_seconds(runs) = runs.transpose.sum { |pages| Meter.median(pages.flatten(1).map(&:first)) }
 
-def compare_on_redmine(server, turns = 8, rounds = 5)
+def compare_on_redmine(server, turns = 4, rounds = 18)
   requests(server, 10)
   runs = Hash.new { |hash, name| hash[name] = [] }
   bpf, own, totals = Array.new(3) { Hash.new(0) }
@@ -32,7 +32,6 @@ def compare_on_redmine(server, turns = 8, rounds = 5)
     MODES.each do |mode|
       Meter.timing_bpf do
         with_rbpf(server.pid, mode) do |pid|
-          requests(server, 1)
           readings = -> { [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(server.pid)] }
           before = readings.call
           runs[mode] << requests(server, rounds)
@@ -46,7 +45,7 @@ def compare_on_redmine(server, turns = 8, rounds = 5)
     server.get("/stackprof")
   end
   slowdown = ->(name) { 100 * (typical_seconds(runs[name]) / typical_seconds(runs["none"]) - 1) }
-  puts "Redmine, each mode at its defaults"
+  puts "Redmine, each mode at its defaults, over the first seconds of a recording"
   MODES.each do |mode|
     Bench.report "#{mode}: requests are slower by", slowdown[mode], "%", at_most: 3
     Bench.report "#{mode}: in BPF, of the target's time", 100 * bpf[mode] / totals[mode], "%", at_most: 3
@@ -63,7 +62,7 @@ def measure_bystanders
     target = Integer(bystander.gets)
     MODES.each do |mode|
       time = ->(_ = nil) { bystander.puts(mode) || Float(bystander.gets) }
-      alone, beside = Array.new(5) { [time.call, with_rbpf(target, mode, &time)] }.transpose.map { Meter.median(_1) }
+      alone, beside = Array.new(3) { [time.call, with_rbpf(target, mode, &time)] }.transpose.map { Meter.median(_1) }
       Bench.report "#{mode}: one event takes", alone, "ns"
       Bench.report "#{mode}: and more by", beside - alone, "ns"
     end

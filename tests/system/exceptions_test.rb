@@ -66,6 +66,13 @@ class ExceptionsTest < EventsTest
     end
   end
 
+  def test_top_and_native_frames
+    pid = start_ready(*Rubies::SYSTEM.command, *code("def parse = (Integer('x') rescue sleep 0.002); puts; $stdout.flush; 20_000.times { parse }"))
+    assert_match(/ArgumentError/, rbpf!("top", "-p", pid, "-m", "exceptions", "--by", "exception", "-i", "300ms", "-d", 0.5).out)
+    profile = record("--native", "-m", "exceptions", "-p", pid, "-d", 0.7, rate: 99).profile
+    assert(profile.samples.any? { _1.names.join(";").match?(/rb_exc_raise;.*Kernel#Integer;Object#parse/) }, profile.names.inspect)
+  end
+
   # The kernel sees one file where each mount shows another.
   def test_counts_once_through_overlay_mounts
     ruby = needs_ruby(Rubies::BUILT.first)

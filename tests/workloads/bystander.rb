@@ -14,10 +14,8 @@ $stdout.sync = true
 puts fork { sleep 600 }
 while (line = $stdin.gets)
   event = ONE.fetch(line.chomp)
-  batches = Array.new(15) do
-    started = now
-    20_000.times { event.call }
-    (now - started) / 20_000.0
-  end
-  puts batches.sum / batches.size
+  started = now
+  count = 0
+  count += 1000.times { event.call } while now - started < 5e8
+  puts((now - started).fdiv(count))
 end
