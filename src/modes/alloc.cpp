@@ -41,14 +41,9 @@ void guess_use(std::vector<Refill>& refills) {
   }
 }
 
-struct Reading {
-  uint64_t time_ns = 0;
-  uint64_t count = 0;
-};
-
 /// One of a VM's counters, and the samples that it has yet to be shared among.
 struct Counter {
-  Reading first, last;
+  uint64_t shared_out = 0, last_reading = 0;
   std::vector<Refill> refills;
 };
 
@@ -58,6 +53,7 @@ struct Account {
   std::vector<Counter> counters;
   bool has_had_ractors = false;
   bool is_idle = false;
+  uint64_t first_read_ns = 0, last_read_ns = 0;
   Clock::time_point next_reading;
 };
 
@@ -117,10 +113,12 @@ class AllocSource final : public EventSource {
     const bool was_idle = std::exchange(account.is_idle, true);
     for (size_t i = 0; i < state->counts.size(); ++i) {
       Counter& counter = account.counters[i];
-      account.is_idle &= counter.last.count == state->counts[i];
-      counter.last = {static_cast<uint64_t>(now.time_since_epoch().count()), state->counts[i]};
-      if (!counter.first.time_ns) counter.first = counter.last;
+      account.is_idle &= counter.last_reading == state->counts[i];
+      counter.last_reading = state->counts[i];
+      if (!account.first_read_ns) counter.shared_out = counter.last_reading;
     }
+    account.last_read_ns = now.time_since_epoch().count();
+    if (!account.first_read_ns) account.first_read_ns = account.last_read_ns;
     account.has_had_ractors |= state->has_ractors;
     return std::exchange(account.pools, state->pools) != state->pools || account.is_idle != was_idle;
   }
@@ -134,7 +132,9 @@ class AllocSource final : public EventSource {
       targets::Target* target = live_target(id);
       const bool is_due = reads_all || account.next_reading <= now;
       if (target && account.allocators && is_due && !is_stopped_) has_changed |= read(*target, account);
-      const auto is_full = [](const Counter& counter) { return counter.refills.size() >= batch_size; };
+      // It is worth waiting for a reading that covers them.
+      const size_t limit = Duration(account.last_read_ns) >= now.time_since_epoch() ? batch_size : 16 * batch_size;
+      const auto is_full = [&](const Counter& counter) { return counter.refills.size() >= limit; };
       if (!target || std::ranges::any_of(account.counters, is_full)) share_out(id, account);
       has_changed |= !target;
       entry = target ? std::next(entry) : accounts_.erase(entry);
@@ -191,13 +191,15 @@ class AllocSource final : public EventSource {
     // Past this, the objects are more likely those of an allocator that was not watched, such as a short-lived
     // Ractor's.
     const double highest_factor = account.has_had_ractors ? 1.1 : 3;
+    // While a process lives, a later reading will count what this one has not.
+    const uint64_t end_ns = live_target(id) && account.first_read_ns ? UINT64_MAX : account.last_read_ns;
+    const auto is_counted = [&](const Refill& one) {
+      return one.time_ns > account.first_read_ns && one.time_ns <= end_ns;
+    };
     for (Counter& counter : account.counters) {
       guess_use(counter.refills);
-      const Reading first = std::exchange(counter.first, counter.last);
-      const auto is_counted = [&](const Refill& refill) {
-        return refill.time_ns > first.time_ns && refill.time_ns <= counter.last.time_ns;
-      };
-      const double counted = std::min(static_cast<double>(counter.last.count - first.count), 1e12);
+      const uint64_t before = std::exchange(counter.shared_out, counter.last_reading);
+      const double counted = std::min(static_cast<double>(counter.last_reading - before), 1e12);
       double estimated = 0;
       for (const Refill& refill : counter.refills) estimated += is_counted(refill) ? refill.estimate() : 0;
       const double factor = estimated > 0 ? std::min(counted / estimated, highest_factor) : 0;
@@ -209,7 +211,7 @@ class AllocSource final : public EventSource {
       }
       const int64_t rest = std::llround(counted - estimated * factor);
       if (const targets::Target* target = context_.registry.find(id); target && rest > 0) {
-        ledger.add(ledger.with_frame(ledger.entry_of(*target), "(unsampled)"), counter.last.time_ns, 0, rest);
+        ledger.add(ledger.with_frame(ledger.entry_of(*target), "(unsampled)"), account.last_read_ns, 0, rest);
       }
     }
   }
