@@ -176,8 +176,13 @@ class Survey {
     const std::vector<pid_t> tree = options_.follow_children ? os::process_tree(root) : std::vector{root};
     std::vector<Error> failures;
     size_t next = 0;
+    int tries = 0;
     watchdog::run([&] {
-      while (next < tree.size()) add(tree[next++], failures);
+      for (; next < tree.size(); ++next, tries = 0) {
+        // A library on a slow disk passes for stuck, but the abandoned thread goes on to examine it.
+        if (tries > 0 && tries < 3) failures.pop_back();
+        if (tries++ < 3) add(tree[next], failures);
+      }
     });
     if (std::ranges::none_of(tree, [&](pid_t pid) { return read_.contains(pid); })) {
       throw failures.empty() ? ruby::not_ruby(root) : Error(failures.front());
