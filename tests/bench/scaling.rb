@@ -8,6 +8,7 @@ require_relative "support/sink"
 require_relative "../system/support/cgroup"
 
 SECONDS = 1.0
+# Of CPU mode. The others have their default.
 RATE = 999
 DEEPEST = 16_384
 
@@ -23,13 +24,14 @@ ensure
 end
 
 def record(pid, variant, limits)
-  rate = variant.last.match?(/alloc|exceptions|syscalls/) ? [] : ["-r", RATE]
+  rate = variant.last.match?(/cpu|native/) ? ["-r", RATE] : []
   cost = Profilers.rbpf(pid, *variant, *rate, *limits, seconds: SECONDS)
   samples, lost = cost.stats.values_at("samples", "lost_samples")
+  each = samples.zero? ? 0 : 1e6 / samples
   [cost.total, cost.megabytes,
    format("start %5.0f ms, then %5.2f%% of a core; %6d samples, each %.1f µs in BPF and %.1f outside; " \
-          "%d lost, %.2f%% unresolved", cost.start * 1e3, cost.share_of_core, samples, cost.bpf * 1e6 / samples,
-          cost.own * 1e6 / samples, lost, cost.unresolved_percent)]
+          "%d lost, %.2f%% unresolved", cost.start * 1e3, cost.share_of_core, samples, cost.bpf * each,
+          cost.own * each, lost, cost.unresolved_percent)]
 end
 
 def run(*arguments)

@@ -52,7 +52,7 @@ class LabelsTest < RecordingTest
     needs Redmine.installed?, "redmine and puma are not installed"
     Redmine.serve(workers: 1, rackup: workload("redmine_planted.ru")) do |server|
       %w[/ /news].each { server.get(_1) }
-      profile = server.under_load(connections: 2) { record("-p", server.pid, "-d", 3, "--tag", "path=thread:path", rate: 999).profile }
+      profile = server.under_load(connections: 4) { record("-p", server.pid, "-d", 3, "--tag", "path=thread:path", rate: 999).profile }
       requests = profile.select { _1.labels["path"] }
       assert_empty requests.reject { [nil, ENDPOINTS[_1.labels["path"]]].include?(_1.labels["endpoint"]) }.map(&:labels)
       assert_equal ENDPOINTS.values.sort, requests.filter_map { _1.labels["endpoint"] }.uniq.sort

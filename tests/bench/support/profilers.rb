@@ -6,7 +6,8 @@ require_relative "bench"
 # What each profiler costs on a process that is running.
 module Profilers
   RBSPY = "#{Paths::CACHE}/conda/rbspy/bin/rbspy"
-  MODES = %w[cpu wall gvl alloc exceptions syscalls].freeze
+  EVENT_MODES = %w[alloc exceptions syscalls].freeze
+  MODES = (%w[cpu wall gvl] + EVENT_MODES).freeze
   # Each mode, and CPU mode with native frames.
   VARIANTS = [*MODES.map { ["-m", _1] }, ["--native"]].freeze
 
