@@ -8,6 +8,8 @@ SIZES = { "depth" => 5, "threads" => 1, "processes" => 1, "methods" => 100 }
 WORKERS = SIZES["threads"] * SIZES["processes"]
 SINK = File.open(File::NULL, "w")
 SLICE = 0.002
+# Together the workers use about half a core. Forks rest for longer, since their page faults cost as much again.
+CYCLE = SLICE * WORKERS * (SIZES["processes"] > 1 ? 5 : 2)
 FINISH = Time.now + 600
 
 def thread_time
@@ -28,14 +30,13 @@ rescue ArgumentError
   SINK.syswrite("x")
 end
 
-# Together, the workers use about half a core.
 def serve(depth)
   return serve(depth - 1) if depth > 0
 
-  sleep rand * SLICE * 2 * WORKERS
+  sleep rand * CYCLE
   until Time.now > FINISH
     work
-    sleep SLICE * (2 * WORKERS - 1)
+    sleep CYCLE - SLICE
   end
 end
 
