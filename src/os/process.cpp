@@ -7,8 +7,10 @@
 #include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 #include <cinttypes>
@@ -45,7 +47,13 @@ std::vector<pid_t> ids_in(const std::string& directory) {
 // The target chooses what a path leads to, and opening a device or a FIFO could block or have effects.
 Fd reopen_if_regular(const Fd& handle, std::optional<uint64_t> inode) {
   struct stat status {};
-  if (fstat(handle.get(), &status) != 0 || !S_ISREG(status.st_mode) || (inode && status.st_ino != *inode)) return {};
+  struct statfs system {};
+  if (fstat(handle.get(), &status) != 0 || fstatfs(handle.get(), &system) != 0) return {};
+  errno = S_ISDIR(status.st_mode) ? EISDIR : S_ISREG(status.st_mode) ? ENODATA : ESPIPE;
+  // The kernel's own files pass for regular, but a read may use one up or touch hardware. Those of /sys have a size.
+  const bool is_kernels = status.st_size == 0 || system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC ||
+                          system.f_type == DEBUGFS_MAGIC;
+  if (!S_ISREG(status.st_mode) || is_kernels || (inode && status.st_ino != *inode)) return {};
   return Fd(open(fmt::format("/proc/self/fd/{}", handle.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
 }
 
@@ -171,11 +179,7 @@ std::vector<CodeMapping> code_mappings_of(pid_t pid) {
 
 Fd open_regular_file(const std::string& path) {
   const Fd handle(open(path.c_str(), O_PATH | O_CLOEXEC));
-  struct stat status {};
-  if (!handle || fstat(handle.get(), &status) != 0) return {};
-  // The files of /proc, some of which a read uses up, pass for regular but have no size.
-  errno = S_ISDIR(status.st_mode) ? EISDIR : S_ISREG(status.st_mode) ? ENODATA : ESPIPE;
-  return status.st_size > 0 ? reopen_if_regular(handle, std::nullopt) : Fd();
+  return handle ? reopen_if_regular(handle, std::nullopt) : Fd();
 }
 
 Fd open_mapped_file(pid_t pid, const CodeMapping& mapping) {

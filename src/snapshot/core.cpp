@@ -69,7 +69,8 @@ std::vector<os::CodeMapping> candidates_in(const os::CoreFile& core) {
   const auto is_libruby = [](const os::CodeMapping& file) {
     return file.path.find("/libruby", file.path.rfind('/')) != std::string::npos;
   };
-  if (std::ranges::any_of(files, is_libruby)) std::erase_if(files, std::not_fn(is_libruby));
+  // The first failure is the one that is told.
+  std::ranges::stable_partition(files, is_libruby);
   files.resize(std::min(files.size(), max_candidates));
   return files;
 }
