@@ -10,6 +10,7 @@ namespace rbpf::native {
 namespace {
 
 constexpr uint32_t max_code_size = 4 << 20;
+constexpr int max_backtrace_functions = 120;
 
 /// Exported from all over vm.c, by every version.
 constexpr std::array landmarks = {"rb_f_notimplement", "rb_error_arity",    "rb_method_boundp",
@@ -20,7 +21,24 @@ constexpr std::array landmarks = {"rb_f_notimplement", "rb_error_arity",    "rb_
 constexpr std::array strangers = {"rb_ary_push", "rb_gc_mark",    "rb_str_new",
                                   "onig_search", "rb_parser_new", "st_lookup"};
 
-/// From the end of the last exported function before the landmarks, since static functions come first.
+/// From the end of the exported function before a span to the start of the next that is not the interpreter's.
+Range between_exports(const os::ElfFile& file, Range span) {
+  Range around{0, UINT32_MAX};
+  const os::ElfFile::SymbolTable table = file.symbol_table(SHT_DYNSYM);
+  for (const Elf64_Sym& symbol : table.symbols) {
+    if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_name >= table.names.size()) continue;
+    const uint64_t end = symbol.st_value + symbol.st_size;
+    if (end <= span.start) around.start = std::max<uint64_t>(around.start, end);
+    const std::string_view name = std::string_view(table.names).substr(symbol.st_name);
+    if (symbol.st_value >= span.end && !name.starts_with("rb_vm_") && !name.starts_with("ruby_")) {
+      around.end = std::min<uint64_t>(around.end, symbol.st_value);
+    }
+  }
+  return around;
+}
+
+/// GCC puts a file's static functions before its exported ones, so those behind the landmarks are of the next file,
+/// vm_backtrace.c. Clang puts them last, and then there are many more.
 std::optional<Range> code_of(const os::ElfFile& file, const std::vector<Range>& functions) {
   Range span{UINT32_MAX, 0};
   for (const char* name : landmarks) {
@@ -29,12 +47,11 @@ std::optional<Range> code_of(const os::ElfFile& file, const std::vector<Range>& 
     if (!function) return std::nullopt;
     span = {std::min(span.start, function->start), std::max(span.end, function->end)};
   }
-  uint64_t start = 0;
-  for (const Elf64_Sym& symbol : file.symbol_table(SHT_DYNSYM).symbols) {
-    const uint64_t end = symbol.st_value + symbol.st_size;
-    if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && end <= span.start) start = std::max(start, end);
-  }
-  span.start = start;
+  const Range around = between_exports(file, span);
+  const auto is_behind = [&](const Range& function) {
+    return span.end <= function.start && function.end <= around.end;
+  };
+  span = {around.start, std::ranges::count_if(functions, is_behind) > max_backtrace_functions ? around.end : span.end};
   const auto is_inside = [&](const char* name) { return span.contains(file.exported(name).value_or(0)); };
   return span.size() > max_code_size || std::ranges::any_of(strangers, is_inside) ? Range() : span;
 }

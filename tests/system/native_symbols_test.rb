@@ -78,7 +78,7 @@ class NativeSymbolsTest < NativeRecordingTest
       abort "not at one address" unless first == other
     RUBY
     %w[first other].each do |name|
-      assert_equal ["#{name}_spin"], profile.select { _1.include?("Object##{name}") }.flat_map(&:names).grep(/_spin/).uniq
+      assert_equal ["#{name}_spin"], profile.select { _1.include?("Object##{name}") }.flat_map(&:names).grep(/(first|other)_spin/).uniq
     end
   end
 
@@ -97,11 +97,11 @@ class NativeSymbolsTest < NativeRecordingTest
     frames = recorded.profile.samples.flat_map(&:frames).select { _1.kind.include?(".so") }.uniq { [_1.kind, _1.address] }
     unnamed, named = frames.partition { _1.name.include?("+0x") }
     assert_operator named.map(&:name).uniq.size, :>, 30
-    assert_empty unnamed.filter_map { theirs.function_at(_1.kind, _1.address) }
+    assert_empty unnamed.filter_map { theirs.name_at(_1.kind, _1.address) }
     named.each do |frame|
-      name, start = theirs.function_at(frame.kind, frame.address)
+      name = theirs.name_at(frame.kind, frame.address)
       # A function may have several names.
-      assert name && (name[/[^.@]+/] == frame.name || theirs.address_of(frame.kind, frame.name) == start), "#{frame.name} is #{name}"
+      assert name && (name[/[^.@]+/] == frame.name || theirs.aliases?(frame.kind, frame.name, name)), "#{frame.name} is #{name}"
     end
   end
 

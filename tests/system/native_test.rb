@@ -33,6 +33,8 @@ class NativeTest < NativeRecordingTest
   on [*Rubies::PLAIN - [Rubies::PLAIN[-2]], *Rubies::JITS - [Rubies::JITS[-3]], *Rubies::BUILT], "C and Ruby calling each other" do |ruby|
     command = [*ruby.command, "--disable-gems", "-r", build_extension, workload("native_cases.rb"), 0.02]
     profile, stats = *record_native(*command)
+    # A JIT's memory is unknown until its first code has been met.
+    profile.samples.reject! { _1.include?("(unknown native code)") } if ruby.options.any?(/jit/)
     STACKS.each { |name, stack| assert_equal [stack], burning(name, profile), name }
     # Time in the interpreter or in compiled Ruby is the method's own.
     assert_operator percent_of("Object#only_ruby", profile) { _1.size == 1 }, :>, 80

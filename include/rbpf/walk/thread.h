@@ -41,8 +41,10 @@ WALK_INLINE uint64_t walk_context_of(uint64_t handle, struct walker* w, uint64_t
   w->thread = holder;
   for (unsigned i = 0; i < WALK_THREAD_BATCH; i++) {
     const int found = walk_seek_thread(handle, thread_pointer, holder);
-    if (found) return found > 0 ? walk_word(view, w->thread + view->layout.thread_ec) : 0;
+    if (found > 0) return walk_word(view, w->thread + view->layout.thread_ec);
+    if (found < 0) break;
   }
+  w->thread = 0;
   return 0;
 }
 

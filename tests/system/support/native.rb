@@ -58,21 +58,20 @@ class BccSymbols
     @bases = File.readlines("/proc/#{pid}/maps").map(&:split).reverse.to_h { [_1[5], _1[0].to_i(16)] }
   end
 
-  # The linked name and the first address of the function at a link-time address of a shared library, or nil.
-  def function_at(path, address)
+  # The linked name of the function at a link-time address of a shared library, or nil.
+  def name_at(path, address)
     symbol = "\0" * 32
-    return unless call("bcc_symcache_resolve_no_demangle", @cache, @bases.fetch(path) + address, symbol) & 0xffffffff == 0
-
-    name, _demangled, _module, offset = symbol.unpack("Q4")
-    [Fiddle::Pointer.new(name).to_s, address - offset]
+    Fiddle::Pointer.new(symbol.unpack1("Q")).to_s if works?("bcc_symcache_resolve_no_demangle", @bases.fetch(path) + address, symbol)
   end
 
-  def address_of(path, name)
-    address = "\0" * 8
-    address.unpack1("Q") - @bases.fetch(path) if call("bcc_symcache_resolve_name", @cache, "#{path}\0", "#{name}\0", address) & 0xffffffff == 0
+  def aliases?(path, *names)
+    addresses = names.map { |name| ("\0" * 8).then { _1 if works?("bcc_symcache_resolve_name", "#{path}\0", "#{name}\0", _1) } }
+    addresses.all? && addresses.uniq.size == 1
   end
 
   private
+
+  def works?(name, *arguments) = (call(name, @cache, *arguments) & 0xffffffff).zero?
 
   def call(name, *arguments)
     types = arguments.map { _1.is_a?(String) ? Fiddle::TYPE_VOIDP : Fiddle::TYPE_LONG }
