@@ -118,17 +118,21 @@ WALK_STEP native_search(uint64_t handle, uint64_t pc) {
   const struct native_row* row = mapping->rows.count ? native_row_at(mapping->rows.first_page, index) : 0;
   u->found.word = NATIVE_JIT;
   if (row) u->found.rule = row->rule;
-  if (mapping->mark_address) u->found.rule.kind |= (place + 1) << NATIVE_KIND_BITS;
+  if (mapping->identity.address) u->found.rule.kind |= (place + 1) << NATIVE_KIND_BITS;
   return 1;
 }
 
-// A page that is absent, as most are in a fork, proves nothing.
 WALK_STEP native_is_replaced(uint64_t handle, uint64_t index) {
   const struct unwinder* u = unwinder_of(handle);
   if (!u) return 0;
   const struct native_mapping* mapping = native_mapping_at(u, index);
-  uint64_t mark = 0;
-  return mapping && !walk_read(0, &mark, sizeof mark, mapping->mark_address) && mark != mapping->mark;
+  if (!mapping) return 0;
+  uint32_t word = 0;
+  if (!walk_read(0, &word, sizeof word, mapping->bias + mapping->identity.address))
+    return word != mapping->identity.value;
+  if (!mapping->presence.address) return 0;
+  walk_read(0, &word, sizeof word, mapping->bias + mapping->presence.address);
+  return word != mapping->presence.value;
 }
 
 // The stack is copied a page at a time: reads cost more than bytes do, and one that ran past the stack's end would
@@ -246,7 +250,7 @@ WALK_STEP native_step(uint64_t handle) {
   const uint64_t count = u->sample.kernel_count + u->sample.user_count++;
   u->addresses[walk_at_most(count, NATIVE_MAX_KERNEL_FRAMES + NATIVE_MAX_FRAMES - 1)] = pc;
 
-  const uint64_t key = walk_mix(u->space.read_ns << 20, pc);
+  const uint64_t key = walk_mix(u->space.read_ns * 0x589965cc75374cc3ULL, pc);
   const uint32_t index = key % NATIVE_CACHED_RULES;
   struct native_cached_rule* cached = bpf_map_lookup_elem(&native_rules, &index);
   if (!cached) return NATIVE_STUCK;

@@ -24,6 +24,8 @@ constexpr Family families[] = {
     {"rbpf_frames_total", "Frames in all samples.", "frames"},
     {"rbpf_unresolved_frames_total", "Frames that could not be named.", "unresolved_frames"},
     {"rbpf_truncated_stacks_total", "Stacks deeper than --max-depth.", "truncated_stacks"},
+    {"rbpf_native_unwinds_total", "Machine stacks looked at, with --native.", "native_unwinds"},
+    {"rbpf_failed_native_unwinds_total", "Those that did not reach a Ruby frame.", "failed_native_unwinds"},
     {"rbpf_methods_read_total", "Methods read from processes.", "methods_read"},
     {"rbpf_wakeups_total", "Times that the sampling thread woke.", "wakeups"},
     {"rbpf_windows_written_total", "Windows written to the directory."},

@@ -108,6 +108,10 @@ std::vector<std::string> losses(const Metadata& metadata) {
   if (const int64_t truncated = counter(metadata, "truncated_stacks"); truncated > 0) {
     found.push_back(fmt::format("truncated stacks: {}", with_commas(truncated)));
   }
+  if (const int64_t failed = counter(metadata, "failed_native_unwinds"); failed > 0) {
+    found.push_back(fmt::format("native stacks not unwound: {} of {}", with_commas(failed),
+                                with_commas(counter(metadata, "native_unwinds"))));
+  }
   return found;
 }
 

@@ -32,6 +32,24 @@ BuildId build_id_of(const os::ElfFile& file) {
   return {note.substr(start, header.n_descsz), section->sh_addr + start};
 }
 
+native_mark mark_at(const os::ElfFile& file, uint64_t address) {
+  return {static_cast<uint32_t>(address), value_at<uint32_t>(file.bytes(address, sizeof(uint32_t)), 0)};
+}
+
+/// The dynamic linker writes to this table's page, which a fork therefore inherits, but leaves these entries alone.
+native_mark dynamic_mark_of(const os::ElfFile& file) {
+  const auto segment = std::ranges::find(file.segments(), uint32_t{PT_DYNAMIC}, &os::ElfFile::Segment::type);
+  const std::string table =
+      segment == file.segments().end() ? "" : file.bytes(segment->address, std::min<uint64_t>(segment->size, 4096));
+  for (const Elf64_Sxword tag : {DT_FINI, DT_STRSZ}) {
+    for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Dyn)) {
+      if (value_at<Elf64_Dyn>(table, offset).d_tag == tag)
+        return mark_at(file, segment->address + offset + offsetof(Elf64_Dyn, d_un));
+    }
+  }
+  return {};
+}
+
 std::optional<uint32_t> checksum_of(const Fd& file) {
   constexpr off_t max_size = 256 << 20;
   std::vector<Bytef> buffer(1 << 16);
@@ -56,8 +74,9 @@ Binary::Binary(const os::ElfFile& file)
   build_id = absl::BytesToHexString(id.bytes);
   const auto first = std::ranges::find(segments, uint32_t{PT_LOAD}, &os::ElfFile::Segment::type);
   // Failing a build id, the place of the section headers follows from the size of all else.
-  mark_address = id.address || first == segments.end() ? id.address : first->address + offsetof(Elf64_Ehdr, e_shoff);
-  mark = value_at<uint64_t>(file.bytes(mark_address, sizeof mark), 0);
+  identity = mark_at(
+      file, id.address || first == segments.end() ? id.address : first->address + offsetof(Elf64_Ehdr, e_shoff));
+  presence = dynamic_mark_of(file);
 
   if (const auto section = file.section(".gnu_debuglink")) {
     const std::string link = file.contents(*section);

@@ -14,8 +14,10 @@ uint64_t count_in(const std::string& text) {
 }
 
 void merge_fact(std::string_view key, std::string& into, const std::string& from) {
-  static const std::set<std::string_view> sums = {"samples",           "lost_samples",     "frames",
-                                                  "unresolved_frames", "truncated_stacks", "unwalked_events"};
+  static const std::set<std::string_view> sums = {
+      "samples",           "lost_samples",           "frames",
+      "unresolved_frames", "truncated_stacks",       "unwalked_events",
+      "native_unwinds",    "partial_native_unwinds", "failed_native_unwinds"};
   static const std::set<std::string_view> lists = {"ruby_version", "app_root"};
   if (sums.contains(key)) {
     into = std::to_string(count_in(into) + count_in(from));

@@ -42,6 +42,7 @@ void NativeFrames::prepare(const targets::Registry& registry) {
 void NativeFrames::open(profile::Profile& profile) {
   profile_ = &profile;
   name_bytes_ = 0;
+  unwinds_ = partial_unwinds_ = failed_unwinds_ = 0;
   places_.clear();
   kernel_frames_.clear();
   for (Lane& lane : lanes_) {
@@ -173,8 +174,7 @@ profile::FrameId NativeFrames::kernel_frame(uint64_t address) {
 std::map<std::string, int64_t> NativeFrames::stats() const {
   return {{"native_unwinds", unwinds_},
           {"partial_native_unwinds", partial_unwinds_},
-          {"failed_native_unwinds", failed_unwinds_},
-          {"native_table_bytes", tables_->bytes()}};
+          {"failed_native_unwinds", failed_unwinds_}};
 }
 
 }  // namespace rbpf::resolve

@@ -91,8 +91,8 @@ native_mapping SpaceReader::describe(const Library& library) {
   if (library.mapping.is_file()) mapping.rows = *no_rules_;
   if (!library.binary) return mapping;
   if (can_be_unloaded(library)) {
-    mapping.mark_address = library.binary->mark_address + library.bias;
-    mapping.mark = library.binary->mark;
+    mapping.identity = library.binary->identity;
+    mapping.presence = library.binary->presence;
   }
   const std::scoped_lock lock(mutex_);
   File& file = files_[library.binary];

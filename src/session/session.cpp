@@ -101,7 +101,6 @@ class Session::Pipeline final : public probe::Listener {
   Stats stats() const {
     Stats stats = window_stats();
     for (const auto& [name, value] : past_) stats[name] += value;
-    if (native_) stats.merge(native_->stats());
     const auto set = [&](const char* name, auto value) { stats[name] = static_cast<int64_t>(value); };
     set("processes", registry_.ruby_count());
     set("live_processes", registry_.live_ruby_count());
@@ -109,6 +108,7 @@ class Session::Pipeline final : public probe::Listener {
     set("unfollowed_processes", counters_.unfollowed_processes);
     set("lost_process_events", counters_.lost_events);
     set("methods_read", resolver_.methods_read());
+    if (native_) set("native_table_bytes", native_->table_bytes());
     set("wakeups", wakeups_);
     set("rate_hz", timer_.rate());
     return stats;
@@ -239,12 +239,14 @@ class Session::Pipeline final : public probe::Listener {
 
   Stats window_stats() const {
     const modes::Tally& tally = ledger_.tally();
-    return {{"samples", tally.samples},
-            {"lost_samples", tally.lost_samples},
-            {"unwalked_events", tally.unwalked_events},
-            {"frames", tally.frames},
-            {"unresolved_frames", tally.unresolved_frames},
-            {"truncated_stacks", tally.truncated_stacks}};
+    Stats stats{{"samples", tally.samples},
+                {"lost_samples", tally.lost_samples},
+                {"unwalked_events", tally.unwalked_events},
+                {"frames", tally.frames},
+                {"unresolved_frames", tally.unresolved_frames},
+                {"truncated_stacks", tally.truncated_stacks}};
+    if (native_) stats.merge(native_->stats());
+    return stats;
   }
 
   const modes::Options sampling_;

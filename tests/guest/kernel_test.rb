@@ -64,13 +64,14 @@ class KernelTest < SystemTest
       loop { pack; fill; tell; signal }
     RUBY
     eventually("the workload") { File.size?(scratch("ready")) }
-    rbpf!("record", "--native", "-p", pid, "-r", 299, "-d", 3, "-o", "out.pb.gz", "--stats", "stats.json")
-    stacks = Profile.new(scratch("out.pb.gz")).samples.map { |sample| sample.frames.reverse.map { "#{_1.name}@#{_1.kind}" }.join(";") }
+    rbpf!("record", "--native", "-p", pid, "-r", 299, "-d", 3, "--timeline", "-o", "out.pb.gz")
+    # Under emulation, sampling may begin before the tables are made.
+    samples = Profile.new(scratch("out.pb.gz")).samples.sort_by { _1.labels["timestamp_ns"] }.drop_while { _1.include?("(unknown native code)") }
+    stacks = samples.map { |sample| sample.frames.reverse.map { "#{_1.name}@#{_1.kind}" }.join(";") }
     refute_empty stacks.grep(/Object#pack@[^;]*;Array#each@[^;]*;rb_ary_each@[^;]*;block in .*;Zlib.deflate@.*;deflate@[^;]*libz/)
     refute_empty stacks.grep(/Object#fill@.*libc.*;vfs_read@\[kernel\]/)
     refute_empty stacks.grep(/Process.clock_gettime@[^(]*@\[vdso\]/)
-    stats = JSON.parse(File.read(scratch("stats.json")))
-    assert_operator stats["failed_native_unwinds"] + stats["partial_native_unwinds"], :<, 0.03 * stats["native_unwinds"], stats
+    assert_operator stacks.grep(/unknown native code/).size, :<, 0.02 * stacks.size, stacks.grep(/unknown native code/).tally
   end
 
   def events(mode, program)

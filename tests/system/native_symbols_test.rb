@@ -28,16 +28,15 @@ class NativeSymbolsTest < NativeRecordingTest
     assert_empty own_names(profile).grep_v(/\Anative_work\.so\+0x\h+\z/)
     assert_equal [build_id(library)], frames_in(profile, "native_work.so").map(&:build_id).uniq
 
-    needs_program("go")
     # Through a report, to show that reading and writing a profile keeps all that this takes.
     rbpf!("report", "out.pb.gz", "out.pb.gz", "-o", "merged.pb.gz")
-    FileUtils.mkdir_p(folder = scratch("binaries/#{build_id(library)}"))
-    FileUtils.rm(library)
-    FileUtils.cp(build_extension("-g"), folder)
-    FileUtils.rm(library)
-    top = execute!({ "PPROF_BINARY_PATH" => scratch("binaries") }, "go", "tool", "pprof", "-symbolize=force", "-top", "merged.pb.gz").out
-    assert_match(/ heavy_helper$/, top)
-    assert_match(/ NativeWork\.work$/, top)
+    needs_program("go")
+    raw = execute!("go", "tool", "pprof", "-symbolize=none", "-raw", "merged.pb.gz").out
+    id, start, offset = raw.match(%r{^(\d+): 0x(\h+)/0x\h+/0x(\h+) #{library} #{build_id(library)}}).captures
+    # pprof goes by the place in the file, which in this one is also the link-time address.
+    addresses = raw.scan(/ 0x(\h+) M=#{id} /).flatten.map { (_1.to_i(16) - start.to_i(16) + offset.to_i(16)).to_s(16) }
+    names = execute!("addr2line", "-f", "-e", debug_file, *addresses).out.lines(chomp: true).each_slice(2).map(&:first)
+    assert_equal %w[burn heavy_helper light_helper work], names.uniq.sort
   end
 
   def test_a_debug_link_is_followed_only_to_the_right_file
@@ -47,6 +46,14 @@ class NativeSymbolsTest < NativeRecordingTest
     FileUtils.mv(debug_file, scratch(".debug"))
     build_extension("-Dheavy_helper=wrong_helper", name: "symbols.debug")
     assert_equal ["heavy_helper"], own_names(record_work(library)).grep(/(heavy|wrong)_helper/)
+  end
+
+  def test_a_debug_link_to_a_fifo_is_not_waited_for
+    library, debug_file = build_stripped
+    execute!("objcopy", "--add-gnu-debuglink=#{debug_file}", library)
+    FileUtils.rm(debug_file)
+    File.mkfifo(debug_file)
+    assert_operator own_names(record_work(library)).grep(/\+0x/).size, :>=, 4
   end
 
   def test_a_debug_file_by_build_id_in_another_mount_namespace
@@ -61,24 +68,25 @@ class NativeSymbolsTest < NativeRecordingTest
   end
 
   def test_another_library_in_the_place_of_one_that_was_unloaded
-    %w[first other].each do |name|
-      source = script("#{name}.c", "void #{name}_spin(void) { for (volatile int i = 0; i < 100000; i++); }")
+    # They end at one address. The first begins lower, and the other two differ only in their names.
+    paddings = { "large" => 17 << 16, "small" => 16 << 16, "equal" => 16 << 16 }
+    paddings.each do |name, padding|
+      source = script("#{name}.c", "asm(\".text; .skip #{padding}\"); void #{name}_loop(void) { for (volatile int i = 0; i < 100000; i++); }")
       execute!("cc", "-O2", "-shared", "-fPIC", "-o", "#{name}.so", source)
     end
     profile = record_code(<<~RUBY).profile
       require "fiddle"
-      def use(name)
+      addresses = #{paddings.keys}.map do |name|
+        Thread.current.name = name
         library = Fiddle.dlopen("./\#{name}.so")
-        function = Fiddle::Function.new(library["\#{name}_spin"], [], Fiddle::TYPE_VOID, need_gvl: true)
-        work_for(0.3) { function.call }
+        function = Fiddle::Function.new(library["\#{name}_loop"], [], Fiddle::TYPE_VOID, need_gvl: true)
+        work_for(0.2) { function.call }
         function.to_i.tap { library.close }
       end
-      def first; use("first"); end
-      def other; use("other"); end
-      abort "not at one address" unless first == other
+      abort "not at one address" unless addresses.uniq.one?
     RUBY
-    %w[first other].each do |name|
-      assert_equal ["#{name}_spin"], profile.select { _1.include?("Object##{name}") }.flat_map(&:names).grep(/(first|other)_spin/).uniq
+    paddings.each_key do |name|
+      assert_equal ["#{name}_loop"], profile.select { _1.labels["thread"] == name }.flat_map(&:names).grep(/(large|small|equal)_loop/).uniq
     end
   end
 

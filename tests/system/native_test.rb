@@ -124,6 +124,7 @@ class NativeTest < NativeRecordingTest
       assert_equal [["NativeWork.work", "(unknown native code)", "burn"]], burning("Object#work", profile)
       assert_operator profile.share { _1.include?("Object#work") && _1.names.last == "<main>" }, :>, 80
       assert_equal profile.count { _1.include?("(unknown native code)") }, stats["failed_native_unwinds"]
+      assert_match(/native stacks not unwound: \d+ of/, rbpf!("report", "out.pb.gz").out)
     end
   end
 

@@ -42,6 +42,7 @@ class RedmineTest < RecordingTest
     assert_operator stats["native_unwinds"], :>, 600
     assert_operator stats["failed_native_unwinds"] + stats["partial_native_unwinds"], :<=, 0.01 * stats["native_unwinds"]
     assert_operator profile.unresolved_percent, :<, 0.1
+    assert_equal "/usr/share/redmine", profile.facts["app_root"]
     in_sqlite = profile.select { |sample| sample.frames.any? { _1.kind.include?("libsqlite3") } }
     assert_includes in_sqlite.flat_map(&:names), "sqlite3_step"
     # The collector frees statements too.

@@ -23,9 +23,9 @@ struct Binary {
   explicit Binary(const os::ElfFile& file);
 
   std::vector<os::ElfFile::Segment> segments;
-  std::string build_id;       ///< in hex; empty if there is none
-  uint64_t mark_address = 0;  ///< of a word in which files differ
-  uint64_t mark = 0;
+  std::string build_id;  ///< in hex; empty if there is none
+  native_mark identity{};
+  native_mark presence{};
   std::string debug_link;  ///< the name of its separate debug file
   uint32_t debug_checksum = 0;
   bool has_all_symbols = false;

@@ -33,7 +33,7 @@ enum {
 
 // All distances are in words, and slots are counted from the CFA.
 struct native_rule {
-  uint16_t kind;  // in the bits that are left, the kernel counts to the mapping whose mark it must check
+  uint16_t kind;  // in the bits that are left, the kernel counts to the mapping whose marks it must check
   int16_t cfa;
   int16_t fp_slot;
   int16_t return_slot;
@@ -51,14 +51,20 @@ struct native_extent {
   uint32_t count;
 };
 
+// A word of a file, at its link-time address.
+struct native_mark {
+  uint32_t address;
+  uint32_t value;
+};
+
 struct native_mapping {
   uint64_t start;
   uint64_t end;
   uint64_t bias;
   struct native_extent rows;  // none for generated code
-  // A word that tells this file from another that may be mapped in its place. No address where that cannot happen.
-  uint64_t mark_address;
-  uint64_t mark;
+  // These tell the file from another that may be mapped in its place. They have no address where that cannot happen.
+  struct native_mark identity;  // in a page that need not be present
+  struct native_mark presence;  // in one that always is, even in a fork
 };
 
 union native_page {

@@ -25,7 +25,9 @@ class NativeFrames {
   /// Adds the frames that come after so many Ruby frames.
   Stack push_after(size_t ruby_depth, Stack stack, uint32_t lane_index);
 
+  /// Of the open profile.
   std::map<std::string, int64_t> stats() const;
+  size_t table_bytes() const { return tables_->bytes(); }
 
  private:
   struct Place {
