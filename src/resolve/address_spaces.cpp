@@ -65,7 +65,7 @@ Clock::time_point AddressSpaces::tend() {
     if (due <= now) start(*target, process);
     return is_busy = due <= now;
   });
-  return is_busy ? now + 1ms : next;
+  return readings_.empty() ? next : std::min(next, now + (is_busy ? 1ms : 100ms));
 }
 
 void AddressSpaces::start(const targets::Target& target, Process& process) {

@@ -31,7 +31,7 @@ void NativeFrames::prepare(const targets::Registry& registry) {
   // A parent goes first, so that its forks find their files open.
   std::ranges::sort(rubies, {}, [](auto* target) { return target->announcement.start_ns; });
   for (const targets::Target* target : rubies) spaces_.greet(*target);
-  const Clock::time_point limit = Clock::now() + 2s;
+  const Clock::time_point limit = Clock::now() + 3s;
   for (Clock::time_point next; (next = spaces_.tend()) < limit;) std::this_thread::sleep_until(next);
   if (kernel_symbols_.get().empty()) {
     log::warn(

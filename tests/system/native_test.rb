@@ -54,7 +54,7 @@ class NativeTest < NativeRecordingTest
 
   on [Rubies::SYSTEM, YJIT], "two static helpers that work 3:1" do |ruby|
     profile = record_code(<<~RUBY, ruby: ruby.with("", *ruby.options, "-r", build_extension), rate: 7999).profile
-      def descend(depth); depth > 1 ? descend(depth - 1) : NativeWork.work(10_000 + rand(1000)); end
+      def descend(depth); depth > 1 ? descend(depth - 1) : NativeWork.work(5000 + rand(30_000)); end
       [10, 300].each { |depth| work_for(0.5) { descend(depth) } }
     RUBY
     [10, 300].each do |depth|
@@ -88,7 +88,7 @@ class NativeTest < NativeRecordingTest
   def test_regexps_and_the_allocator
     profile = record_code(<<~RUBY).profile
       def allocate; String.new(capacity: 2000).clear; end
-      work_for(0.05) { "ab".*(100).match?(/(a|b)+[cd]/) }
+      work_for(0.05) { ("ab" * 100 + "!c").match?(/(a|b)+[cd]/) }
       work_for(0.1) { 100.times { allocate } }
     RUBY
     assert_operator percent_of("String#match?", profile) { |frames| frames.any? { _1.name.start_with?("onig_") } }, :>, 80

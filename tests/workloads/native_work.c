@@ -18,7 +18,9 @@ static volatile unsigned long sink;
 
 // One loop for both, since two copies need not run at one speed.
 HELPER void burn(long turns) {
-  for (long i = 0; i < turns; i++) sink = sink * 3 + 1;
+  unsigned long value = sink;
+  for (long i = 0; i < turns; i++) value = value * value + 1;
+  sink = value;
 }
 
 HELPER void heavy_helper(long turns) {
