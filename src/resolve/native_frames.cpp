@@ -14,15 +14,18 @@ constexpr size_t max_places = 100'000;
 
 native::KernelSymbols read_kernel_symbols() {
   std::ifstream list("/proc/kallsyms");
-  return native::KernelSymbols(list);
+  native::KernelSymbols symbols(list);
+  if (symbols.empty()) {
+    log::warn(
+        "/proc/kallsyms shows no addresses, so the kernel's frames have no names; give rbpf CAP_SYSLOG and that file");
+  }
+  return symbols;
 }
 
 }  // namespace
 
 NativeFrames::NativeFrames(targets::Registry& registry, const std::shared_ptr<probe::UnwindTables>& tables)
-    : tables_(tables),
-      spaces_(registry, tables),
-      kernel_symbols_(std::async(std::launch::async, read_kernel_symbols)) {}
+    : tables_(tables), spaces_(registry, tables), kernel_symbols_(read_kernel_symbols()) {}
 
 void NativeFrames::prepare(const targets::Registry& registry) {
   using namespace std::chrono_literals;
@@ -33,10 +36,6 @@ void NativeFrames::prepare(const targets::Registry& registry) {
   for (const targets::Target* target : rubies) spaces_.greet(*target);
   const Clock::time_point limit = Clock::now() + 3s;
   for (Clock::time_point next; (next = spaces_.tend()) < limit;) std::this_thread::sleep_until(next);
-  if (kernel_symbols_.get().empty()) {
-    log::warn(
-        "/proc/kallsyms shows no addresses, so the kernel's frames have no names; give rbpf CAP_SYSLOG and that file");
-  }
 }
 
 void NativeFrames::open(profile::Profile& profile) {
@@ -122,7 +121,7 @@ void NativeFrames::add_kernel_frames(const Lane& lane, size_t ruby_depth) {
     // All but the first are return addresses, and a call can be a function's last instruction.
     const Insertion insertion{ruby_depth, kernel_frame(lane.received[i] - (i > 0 ? 1 : 0))};
     const bool repeats = !insertions_.empty() && insertions_.back() == insertion;
-    if (!repeats || !kernel_symbols_.get().empty()) insertions_.push_back(insertion);
+    if (!repeats || !kernel_symbols_.empty()) insertions_.push_back(insertion);
   }
 }
 
@@ -165,7 +164,7 @@ profile::FrameId NativeFrames::intern(const native::Library& library, std::strin
 // No address of the kernel's goes into a profile, where it would give away the kernel's place in memory.
 profile::FrameId NativeFrames::kernel_frame(uint64_t address) {
   if (const auto known = kernel_frames_.find(address); known != kernel_frames_.end()) return known->second;
-  const std::string_view name = kernel_symbols_.get().at(address);
+  const std::string_view name = kernel_symbols_.at(address);
   const profile::FunctionId function = profile_->intern_function(
       name.empty() ? "(kernel)" : native::readable_name(name), "", 0, profile::kernel_mapping);
   return kernel_frames_[address] = profile_->frames.intern({function, 0});

@@ -62,7 +62,7 @@ class NativeFrames {
 
   std::shared_ptr<probe::UnwindTables> tables_;
   AddressSpaces spaces_;
-  std::shared_future<native::KernelSymbols> kernel_symbols_;
+  const native::KernelSymbols kernel_symbols_;
   profile::Profile* profile_ = nullptr;
   std::vector<Lane> lanes_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, Place> places_;  ///< by space and address
