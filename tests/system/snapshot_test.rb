@@ -194,6 +194,7 @@ class SnapshotTest < RecordingTest
     assert_refused rbpf("snapshot", "--core", script("empty", "")), 1, /cannot open '.*empty'/
     File.mkfifo(scratch("pipe"))
     assert_refused rbpf("snapshot", "--core", "pipe"), 1, /regular file/
+    assert_refused rbpf("snapshot", "--core", "/sys/kernel/notes"), 1, /cannot open/
     assert_refused rbpf("snapshot", "--core", RBPF), 1, /is not the core dump/
     assert_refused rbpf("snapshot", "--core", dump(start_ready("sh", "-c", "echo; sleep 100; :", rlimit_core: Process::RLIM_INFINITY))), 1, /was not Ruby/
   end
