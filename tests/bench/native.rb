@@ -46,6 +46,6 @@ def measure_start_and_memory(server)
   end
 end
 
-Bench.case("redmine99", slow: true) { Redmine.serve { compare(_1, 99, 30, 20) } }
+Bench.case("redmine99", slow: true) { Redmine.serve { compare(_1, 99, 20, 15) } }
 Bench.case("redmine999") { Redmine.serve { compare(_1, 999, 5, 8) } }
 Bench.case("start") { Redmine.serve { measure_start_and_memory(_1) } }

@@ -12,7 +12,7 @@ class RedmineTest < RecordingTest
     options = { workers: 2, rackup: workload("redmine_checkpoint.ru"), env: { "CHECKPOINTS" => scratch("checkpoints") } }
     Redmine.serve(**options) do |server|
       recorder = start_recorder(server.pid, rate: 1999)
-      native_recorder = start_recorder(server.pid, "--native", name: "native", rate: 499)
+      native_recorder = start_recorder(server.pid, "--native", name: "native", rate: 999)
       server.under_load(connections: 4) { sleep 4 }
       finish native_recorder
       server.get("#{Redmine::ACTIVITY}?stop")
