@@ -21,7 +21,7 @@ __attribute__((noinline)) int free_slots_of(uint64_t page, uint64_t slot_size) {
   walk_read(0, &header, sizeof header, page);
   if (header.slot_size != slot_size || header.total_slots > MAX_PAGE_SLOTS) return 0;
   // A compiler may have put the store that clears the count first.
-  return walk_at_most(header.free_slots ? header.free_slots : header.total_slots, MAX_PAGE_SLOTS);
+  return (int)walk_at_most(header.free_slots ? header.free_slots : header.total_slots, MAX_PAGE_SLOTS);
 }
 
 __attribute__((noinline)) int length_of_freelist(uint64_t head) {

@@ -54,6 +54,7 @@ WALK_INLINE int end_call(struct call* ended) {
 
 SEC("?raw_tp/sys_exit")
 int on_syscall_return(void* context) {
+  (void)context;
   struct call call;
   struct process* process = end_call(&call) && counts_events ? current_process() : 0;
   if (!process) return 0;
@@ -69,6 +70,7 @@ int on_syscall_return(void* context) {
 
 SEC("?raw_tp/sched_process_exit")
 int on_caller_exit(void* context) {
+  (void)context;
   const uint64_t task = bpf_get_current_task();
   bpf_map_delete_elem(&calls, &task);
   return 0;

@@ -23,7 +23,9 @@ class Rota {
   };
 
   struct Turn {
-    uint64_t address = 0;
+    explicit Turn(uint64_t watched) : address(watched) {}
+
+    uint64_t address;
     /// How many objects each one that was seen stands for. An estimate until the turn is over.
     std::atomic<double> scale = 1;
   };

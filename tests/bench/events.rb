@@ -22,7 +22,7 @@ def requests(server, rounds) = Array.new(rounds) { Redmine::PAGES.map { server.g
 # Medians leave out the requests in which a major collection falls.
 def typical_seconds(runs) = runs.transpose.sum { |pages| Meter.median(pages.flatten(1).map(&:first)) }
 
-def compare_on_redmine(server, turns = 4, rounds = 18)
+def compare_on_redmine(server, turns = 6, rounds = 5)
   requests(server, 10)
   runs = Hash.new { |hash, name| hash[name] = [] }
   bpf, own, totals = Array.new(3) { Hash.new(0) }
@@ -32,6 +32,7 @@ def compare_on_redmine(server, turns = 4, rounds = 18)
     MODES.each do |mode|
       Meter.timing_bpf do
         with_rbpf(server.pid, mode) do |pid|
+          requests(server, 1)
           readings = -> { [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(server.pid)] }
           before = readings.call
           runs[mode] << requests(server, rounds)
@@ -56,6 +57,16 @@ def compare_on_redmine(server, turns = 4, rounds = 18)
   Bench.report "alloc, as a share of that", slowdown["alloc"] / slowdown["stackprof"], at_most: 0.5
 end
 
+# By then the burst, in which every call is walked, is over.
+def measure_long_recording(server)
+  puts "Redmine, syscalls mode from the 10th second on"
+  used = []
+  cost = server.under_load do
+    Profilers.rbpf(server.pid, "-m", "syscalls", warm_up: 10, seconds: 10) { used << Meter.cpu_time(server.pid) }
+  end
+  Bench.report "in BPF, of the target's time", 100 * cost.bpf / (used.last - used.first), "%", at_most: 3
+end
+
 def measure_bystanders
   puts "A loop of nothing but events, in the unprofiled parent of the target"
   IO.popen([Paths::SYSTEM_RUBY, "#{Paths::WORKLOADS}/bystander.rb"], "r+") do |bystander|
@@ -74,4 +85,5 @@ end
 Bench.case("redmine", slow: true) do
   Redmine.serve(rackup: "#{Paths::WORKLOADS}/redmine_timed.ru") { compare_on_redmine(_1) }
 end
+Bench.case("steady") { Redmine.serve { measure_long_recording(_1) } }
 Bench.case("bystanders") { measure_bystanders }

@@ -75,13 +75,16 @@ class KernelTest < SystemTest
   end
 
   def events(mode, program)
-    rbpf!("record", "-m", mode, "-o", "out.pb.gz", "--", *RUBY, "-e", "def work = #{program}; sleep 2; fork { work; sleep 1 }; work; Process.wait")
+    program = "def work = #{program}; sleep 2; fork { work; sleep 1 }; work; Process.wait"
+    rbpf!("record", "-m", mode, "-o", "out.pb.gz", "--", *RUBY, "-e", program)
     Profile.new(scratch("out.pb.gz")).select { _1.include?("Object#work") }
   end
 
   def test_exceptions_and_system_calls
-    assert_equal 100, events("exceptions", "50.times { Integer('x') rescue nil }").select { _1.labels["exception"] == "ArgumentError" }.sum(&:count)
-    assert_equal 100, events("syscalls", "50.times { Process.ppid }").select { _1.labels["syscall"] == "getppid" }.sum(&:count)
+    raises = events("exceptions", "50.times { Integer('x') rescue nil }")
+    assert_equal 100, raises.select { _1.labels["exception"] == "ArgumentError" }.sum(&:count)
+    calls = events("syscalls", "50.times { Process.ppid }")
+    assert_equal 100, calls.select { _1.labels["syscall"] == "getppid" }.sum(&:count)
   end
 
   def test_allocations

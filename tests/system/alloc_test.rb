@@ -24,7 +24,8 @@ class AllocTest < EventsTest
     assert_in_delta 75, 100.0 * wasteful / (wasteful + frugal), 5
     assert_in_epsilon job.allocated.values.sum, wasteful + frugal, 0.1
     job.allocated.each { |pid, count| assert_in_epsilon count, profile.total { _1.labels["pid"] == pid }, 0.1 }
-    assert_equal %w[first second], profile.select { _1.labels["pid"] == job.pid && _1.include?("Object#frugal") }.map { _1.labels["thread"] }.uniq.sort
+    in_threads = profile.select { _1.labels["pid"] == job.pid && _1.include?("Object#frugal") }
+    assert_equal %w[first second], in_threads.map { _1.labels["thread"] }.uniq.sort
   end
 
   RARE_AMONG_COMMON = <<~RUBY

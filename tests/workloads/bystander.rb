@@ -1,14 +1,14 @@
 # frozen_string_literal: true
 
 # Forks an idle process to be profiled in its place, and prints its pid. Then, for each line of input that names a kind
-# of event, prints the nanoseconds that one takes.
+# of event, prints the nanoseconds of CPU time that one takes.
 ONE = {
   "alloc" => -> { Object.new },
   "exceptions" => -> { raise IOError rescue nil },
   "syscalls" => -> { Process.ppid }
 }.freeze
 
-def now = Process.clock_gettime(Process::CLOCK_MONOTONIC, :nanosecond)
+def now = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID, :nanosecond)
 
 $stdout.sync = true
 puts fork { sleep 600 }
