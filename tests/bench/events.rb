@@ -65,6 +65,8 @@ def measure_long_recording(server)
     Profilers.rbpf(server.pid, "-m", "syscalls", warm_up: 10, seconds: 10) { used << Meter.cpu_time(server.pid) }
   end
   Bench.report "in BPF, of the target's time", 100 * cost.bpf / (used.last - used.first), "%", at_most: 3
+  Bench.report "calls a second", cost.stats["samples"] / 20.0
+  Bench.report "walks a second, the burst included", (cost.stats["samples"] - cost.stats["unwalked_events"]) / 20.0
 end
 
 def measure_bystanders
