@@ -35,7 +35,7 @@ class Agent
     @directory = directory
     @sink = Sink.new
     push = SETTINGS["push"] ? ["--#{SETTINGS["push"]}", @sink.url] : []
-    @pid = spawn(Paths::RBPF, "agent", "-q", "--cgroup", cgroup.path, "--dir", directory, "--stats", "-", *push)
+    @pid = spawn(Paths::RBPF, "agent", "-q", "--cgroup", cgroup.path, "--dir", directory, *push)
     @started = Meter.now
   end
 
