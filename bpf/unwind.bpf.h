@@ -173,7 +173,7 @@ WALK_STEP native_guess_jit_rule(uint64_t handle) {
   WALK_KEEP_LOOP
   for (int i = 0; i < NATIVE_JIT_WORDS; i++) {
     if (!native_follows_jit_call(handle, native_stack_word(handle, u, u->sp + 8 * i))) continue;
-    const struct native_rule by_sp = {NATIVE_FROM_SP, i + 1, NATIVE_SAME, -1};
+    const struct native_rule by_sp = {NATIVE_FROM_SP, (int16_t)(i + 1), NATIVE_SAME, -1};
     if (u->fp != u->sp + 8 * i - 8) u->found.rule = by_sp;
     return 0;
   }

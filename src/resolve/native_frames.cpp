@@ -127,8 +127,9 @@ void NativeFrames::add_kernel_frames(const Lane& lane, size_t ruby_depth) {
 
 Stack NativeFrames::push_after(size_t ruby_depth, Stack stack, uint32_t lane_index) {
   const auto& insertions = lane_at(lane_index).insertions;
-  for (const Insertion& insertion : std::ranges::equal_range(insertions, ruby_depth, {}, &Insertion::ruby_depth)) {
-    stack.id = profile_->push(stack.id, insertion.id);
+  auto next = std::ranges::lower_bound(insertions, ruby_depth, {}, &Insertion::ruby_depth);
+  for (; next != insertions.end() && next->ruby_depth == ruby_depth; ++next) {
+    stack.id = profile_->push(stack.id, next->id);
     ++stack.depth;
   }
   return stack;
