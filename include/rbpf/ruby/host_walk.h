@@ -24,7 +24,8 @@ class HostWalk {
   virtual ~HostWalk();
 
   /// Right only if the thread ran no Ruby code meanwhile. `process` signs the witnesses. Lasts until the next call.
-  const Stack& take(const Vm& vm, const os::Memory& memory, uint64_t process, uint64_t ec, bool holds_gvl = false, std::span<const walk_mark> marks = {});
+  const Stack& take(const Vm& vm, const os::Memory& memory, uint64_t process, uint64_t ec, bool holds_gvl = false,
+                    std::span<const walk_mark> marks = {});
 
   struct State;
 
