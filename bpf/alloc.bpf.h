@@ -37,9 +37,10 @@ __attribute__((noinline)) int length_of_freelist(uint64_t head) {
 // page that were never used.
 WALK_INLINE void sample_page(struct watch* watch, struct process* process) {
   const uint64_t page = walk_word(0, watch->address);
-  const uint64_t last_page = watch->last_process == process->id ? watch->last_page : 0;
-  watch->last_page = page;
-  watch->last_process = process->id;
+  const uint64_t sharer = walk_masked(process->pid, WATCH_SHARERS - 1);
+  const uint64_t last_page = watch->last[sharer].process == process->id ? watch->last[sharer].page : 0;
+  watch->last[sharer].page = page;
+  watch->last[sharer].process = process->id;
   const uint32_t slots = page        ? free_slots_of(page, watch->slot_size)
                          : last_page ? length_of_freelist(last_page + watch->page_freelist)
                                      : 0;

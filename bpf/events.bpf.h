@@ -12,12 +12,6 @@ const volatile uint32_t cpu_count = 1;
 const volatile uint64_t walk_period_ns = 1;
 uint32_t counts_events = 0;
 
-struct event_cpu {
-  uint64_t paid_off_ns;
-  uint64_t users[WALKERS_FOR_EVENTS];
-};
-MAP(event_cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 1, struct event_cpu);
-
 // One thread's events of one kind. In a storm they go in runs, and one event of each run, drawn at random, stands for
 // all of it. So a stratum's total is right but for its last run, and no rhythm of the target can fool the choice.
 struct stratum {
@@ -25,6 +19,13 @@ struct stratum {
   uint32_t recent;  // events
   uint32_t length, left, chosen;
 };
+
+struct event_cpu {
+  uint64_t paid_off_ns;
+  struct stratum newcomers;  // the first event of each, since a storm may be of ever new threads or classes
+  uint64_t users[WALKERS_FOR_EVENTS];
+};
+MAP(event_cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 1, struct event_cpu);
 
 struct {
   __uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -85,14 +86,13 @@ __attribute__((noinline)) int weigh_event(uint64_t kind, uint64_t now) {
     if (!stratum) {
       const struct stratum fresh = {.halved_ns = now};
       bpf_map_update_elem(&strata, &key, &fresh, BPF_ANY);
-      stratum = bpf_map_lookup_elem(&strata, &key);
+      stratum = &cpu->newcomers;
     }
-    if (stratum) {
-      if (!stratum->left) begin_run(stratum, debt, now);
-      stratum->recent++;
-      if (--stratum->left != stratum->chosen) return 0;
-      weight = stratum->length;
-    }
+    // Two that preempt each other may take it below zero.
+    if (!stratum->left || stratum->left > stratum->length) begin_run(stratum, debt, now);
+    stratum->recent++;
+    if (--stratum->left != stratum->chosen) return 0;
+    weight = stratum->length;
   }
   cpu->paid_off_ns += walk_period_ns;
   process->paid_off_ns += walk_period_ns;

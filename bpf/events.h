@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { WALKERS_FOR_EVENTS = 2, MAX_SYSCALLS = 1024, MAX_WATCHES = 2 };
+enum { WALKERS_FOR_EVENTS = 2, MAX_SYSCALLS = 1024, MAX_WATCHES = 2, WATCH_SHARERS = 32 };
 
 // A debug register, which is set to where an allocator keeps the page that it is filling.
 struct watch {
@@ -18,5 +18,7 @@ struct watch {
   uint64_t objects;
   uint64_t stolen_ns;
   uint64_t hitters;  // a bit for each pid, modulo 64
-  uint64_t last_page, last_process;
+  struct {
+    uint64_t page, process;
+  } last[WATCH_SHARERS];  // by pid, since forks have the same addresses
 };

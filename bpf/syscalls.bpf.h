@@ -22,8 +22,8 @@ struct {
 
 SEC("?raw_tp/sys_enter")
 int on_syscall(struct bpf_raw_tracepoint_args* context) {
-  const uint64_t number = (uint32_t)context->args[1];
-  if (ignores_syscall[walk_at_most(number, MAX_SYSCALLS)] || !counted_process()) return 0;
+  const uint64_t number = walk_at_most((uint32_t)context->args[1], MAX_SYSCALLS);
+  if (ignores_syscall[number] || !counted_process()) return 0;
   const uint64_t task = bpf_get_current_task();
   struct call* known = bpf_map_lookup_elem(&calls, &task);
   const struct call call = {bpf_ktime_get_ns(), number};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "rbpf/formats/report.h"
 #include "rbpf/profile/merge.h"
 
 namespace rbpf::agent {
@@ -62,8 +63,8 @@ Aggregation::Aggregation(const Profile& window, const Labels& host_labels, Label
     : window_(window), host_labels_(host_labels), labels_(window.label_sets), depths_(window.stacks) {
   window.for_each_stack([&](StackId id, const Stack& stack) { depths_[id] = depths_[stack.caller] + 1; });
   // Its few values are rbpf's, whereas an application can make up any number of endpoints, classes and tags.
-  const std::string mode = window.fact("mode");
-  const std::string_view own_label = mode == "wall" ? "state" : mode == "syscalls" ? "syscall" : "";
+  std::string_view own_label = formats::own_label_of(window.fact("mode"));
+  if (own_label == "exception") own_label = {};
   // Hundreds of processes have the same few values.
   absl::flat_hash_map<std::pair<StringId, StringId>, std::pair<std::string, std::string>> admitted;
   for_each_row(window.label_sets, [&](LabelSetId id, const LabelSet& set) {

@@ -30,10 +30,8 @@ struct TopArguments {
 
 /// The mode's own label, and the tags.
 std::vector<std::string> labels_of(const CaptureArguments& capture) {
-  const std::map<std::string, std::string> of_modes = {
-      {"wall", "state"}, {"exceptions", "exception"}, {"syscalls", "syscall"}};
   std::vector<std::string> labels;
-  if (const auto own = of_modes.find(capture.mode_or_default()); own != of_modes.end()) labels.push_back(own->second);
+  if (const auto own = formats::own_label_of(capture.mode_or_default()); !own.empty()) labels.emplace_back(own);
   for (const std::string& tag : capture.tags) labels.push_back(tag.substr(0, tag.find('=')));
   return labels;
 }

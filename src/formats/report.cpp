@@ -34,10 +34,7 @@ int64_t counter(const Metadata& metadata, const std::string& key) {
   return metadata.facts.contains(key) && absl::SimpleAtoi(metadata.facts.at(key), &count) ? count : 0;
 }
 
-}  // namespace
-
-Wording wording_of(const Metadata& metadata) {
-  static constexpr Wording known[] = {
+constexpr Wording wordings[] = {
       {"wall", "wall", "wall", "wall", "threads", "methods that run or wait", "state"},
       {"gvl", "delay", "GVL delay", "delay", "threads waiting", "methods that held the GVL"},
       {"alloc", "alloc_objects", "allocated objects", "objects", "per second", "methods that allocate"},
@@ -45,9 +42,18 @@ Wording wording_of(const Metadata& metadata) {
       {"syscalls", "syscall_time", "system calls", "time", "", "methods that make them", "syscall"},
       {"syscalls", "syscalls", "system calls", "calls", "per second", "methods that make them", "syscall"},
   };
+
+}  // namespace
+
+std::string_view own_label_of(std::string_view mode) {
+  const Wording* found = std::ranges::find(wordings, mode, &Wording::mode);
+  return found == std::end(wordings) ? "" : found->label;
+}
+
+Wording wording_of(const Metadata& metadata) {
   const std::string& type = metadata.sample_types.back().name;
   const auto mode = metadata.facts.find("mode");
-  for (const Wording& wording : known) {
+  for (const Wording& wording : wordings) {
     if (mode != metadata.facts.end() && wording.mode == mode->second && wording.type == type) return wording;
   }
   return {"", type, type, type, type == "cpu" ? "cores" : ""};

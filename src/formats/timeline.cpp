@@ -29,7 +29,8 @@ std::vector<Thread> split_by_thread(const Profile& profile) {
       entry = &by_id[{label("pid"), tid.empty() ? label("thread") : tid}];
       entry->second.pid = label("pid");
       entry->second.tid = tid;
-      entry->second.name = label("thread").empty() ? "thread" : label("thread");
+      if (entry->second.name.empty()) entry->second.name = "thread";
+      if (!label("thread").empty()) entry->second.name = label("thread");
     }
     if (!is_blocked[sample.labels]) entry->first += profile.amount(index);
     entry->second.samples.push_back(static_cast<uint32_t>(index));

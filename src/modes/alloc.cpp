@@ -53,6 +53,7 @@ struct Account {
   std::vector<Counter> counters;
   bool has_had_ractors = false;
   bool is_idle = false;
+  bool is_readable = false;  ///< at the last try
   uint64_t first_read_ns = 0, last_read_ns = 0;
   Clock::time_point next_reading;
 };
@@ -108,8 +109,10 @@ class AllocSource final : public EventSource {
         [allocators = account.allocators](const auto& vm, const auto& memory) { return allocators->read(vm, memory); });
     const Clock::time_point now = Clock::now();
     account.next_reading = now + 1s;
-    if (!state) return false;
-    account.counters.resize(state->counts.size());
+    if (state) account.counters.resize(state->counts.size());
+    // Counters that run backwards are no longer the VM's.
+    account.is_readable = state && std::ranges::equal(state->counts, account.counters, std::greater_equal(), {}, &Counter::last_reading);
+    if (!account.is_readable) return false;
     const bool was_idle = std::exchange(account.is_idle, true);
     for (size_t i = 0; i < state->counts.size(); ++i) {
       Counter& counter = account.counters[i];
@@ -192,14 +195,14 @@ class AllocSource final : public EventSource {
     // Ractor's.
     const double highest_factor = account.has_had_ractors ? 1.1 : 3;
     // While a process lives, a later reading will count what this one has not.
-    const uint64_t end_ns = live_target(id) && account.first_read_ns ? UINT64_MAX : account.last_read_ns;
+    const uint64_t end_ns = live_target(id) && account.is_readable ? UINT64_MAX : account.last_read_ns;
     const auto is_counted = [&](const Refill& one) {
       return one.time_ns > account.first_read_ns && one.time_ns <= end_ns;
     };
     for (Counter& counter : account.counters) {
       guess_use(counter.refills);
-      const uint64_t before = std::exchange(counter.shared_out, counter.last_reading);
-      const double counted = std::min(static_cast<double>(counter.last_reading - before), 1e12);
+      const uint64_t before = std::exchange(counter.shared_out, std::max(counter.shared_out, counter.last_reading));
+      const double counted = std::min(static_cast<double>(counter.shared_out - before), 1e12);
       double estimated = 0;
       for (const Refill& refill : counter.refills) estimated += is_counted(refill) ? refill.estimate() : 0;
       const double factor = estimated > 0 ? std::min(counted / estimated, highest_factor) : 0;
@@ -208,6 +211,7 @@ class AllocSource final : public EventSource {
       for (const Refill& refill : std::exchange(counter.refills, {})) {
         const double objects = refill.estimate() * (is_telling || is_counted(refill) ? factor : 1);
         ledger.add(refill.entry, refill.time_ns, 1, std::llround(objects));
+        if (account.first_read_ns && refill.time_ns > end_ns) counter.shared_out += std::llround(objects);
       }
       const int64_t rest = std::llround(counted - estimated * factor);
       if (const targets::Target* target = context_.registry.find(id); target && rest > 0) {

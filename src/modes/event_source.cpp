@@ -13,11 +13,15 @@ void EventSource::on_sample(const probe::RawSample& sample, targets::Target& tar
 }
 
 void EventSource::on_ruby(targets::Target& target) {
-  if (!target.may_be_read()) return waiting_.push_back(target.id());
+  // It stays there if a read gets stuck.
+  waiting_.push_back(target.id());
+  if (!target.may_be_read()) return;
   try {
     cover(target);
+    waiting_.pop_back();
     has_covered_ = true;
   } catch (const Error& error) {
+    waiting_.pop_back();
     // A process that is on its way out fails every check.
     if (os::working_directory_of(target.pid()).empty()) return;
     const std::string_view mode = context_.options.mode->name;
@@ -26,6 +30,13 @@ void EventSource::on_ruby(targets::Target& target) {
       throw error.prefixed(fmt::format("cannot profile process {} in {} mode", target.pid(), mode));
     }
     context_.registry.refuse(target, error.prefixed(fmt::format("in {} mode", mode)));
+  }
+}
+
+void EventSource::stop() {
+  events_.set_counting(false);
+  if (!waiting_.empty()) {
+    log::warn(fmt::format("{} processes could not be read in time, and may be missing; record for longer", waiting_.size()));
   }
 }
 

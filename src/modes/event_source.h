@@ -11,7 +11,7 @@ class EventSource : public Source {
   explicit EventSource(const Context& context) : Source(context), events_(context.probe) {}
 
   void start() override { events_.set_counting(true); }
-  void stop() override { events_.set_counting(false); }
+  void stop() override;
   void on_sample(const probe::RawSample& sample, targets::Target& target) final;
   void on_ruby(targets::Target& target) final;
   Clock::time_point tend() override;

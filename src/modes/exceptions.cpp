@@ -36,7 +36,7 @@ std::optional<RaisePoint> raise_point_of(pid_t pid, const ruby::Vm& vm) {
   if (!elf || fstat(point.file.get(), &point.status) != 0) return std::nullopt;
   const uint64_t address = ruby::find_raise_point(*elf);
   const uint64_t loaded = vm.load_bias + address;
-  point.offset = loaded - vm.code.start + vm.code.offset;
+  point.offset = elf->code_offset(address).value();
   std::string code(4, '\0');
   point.is_patched = os::ProcessMemory(pid).read(loaded, code.data(), code.size()) && code != elf->bytes(address, 4);
   return point;

@@ -67,6 +67,7 @@ uint64_t take(uint64_t& counter) { return std::atomic_ref(counter).exchange(0); 
 }  // namespace
 
 std::string syscall_name(uint32_t number) {
+  if (number >= MAX_SYSCALLS) return "(other)";
   const Syscall* found = std::ranges::find(syscalls, number, &Syscall::number);
   return found != std::end(syscalls) ? std::string(found->name) : fmt::format("syscall_{}", number);
 }

@@ -72,14 +72,17 @@ uint64_t find_stderr(const os::ElfFile& file) {
 uint64_t find_raise_point(const os::ElfFile& file) {
   const uint64_t raise = file.exported("rb_exc_raise").value_or(0);
   const std::set<uint64_t> functions = functions_below(file, raise);
+  const std::vector<uint64_t> starts = file.function_starts();
   // It comes from the same source file, so the nearest are tried first.
   std::vector<uint64_t> candidates(functions.begin(), functions.end());
   std::ranges::sort(candidates, {},
                     [&](uint64_t address) { return std::max(address, raise) - std::min(address, raise); });
   candidates.resize(std::min<size_t>(candidates.size(), 64));
   for (const uint64_t start : candidates) {
-    const auto next = functions.upper_bound(start);
-    const uint64_t size = std::min<uint64_t>(next == functions.end() ? UINT64_MAX : *next - start, 2048);
+    // A breakpoint anywhere but at the start of this very function would count something else, or break an instruction.
+    const auto next = std::ranges::upper_bound(starts, start);
+    if (next == starts.begin() || next == starts.end() || next[-1] != start || !file.code_offset(start)) continue;
+    const uint64_t size = std::min<uint64_t>(*next - start, 4096);
     for (const Access& access : scan(file, start, size)) {
       if (access.kind == Access::address && is_raise_message(file.bytes(access.value, 16))) return start;
     }

@@ -38,6 +38,9 @@ struct Wording {
   std::string_view label;  ///< the one that the mode adds to each sample
 };
 
+/// The label that a mode adds to each sample, if it adds one.
+std::string_view own_label_of(std::string_view mode);
+
 /// It may refer to `metadata`.
 Wording wording_of(const profile::Metadata& metadata);
 
