@@ -6,6 +6,7 @@
 #include <list>
 
 #include "event_source.h"
+#include "rbpf/native/unwind_table.h"
 #include "rbpf/ruby/probe_points.h"
 
 namespace rbpf::modes {
@@ -34,7 +35,11 @@ std::optional<RaisePoint> raise_point_of(pid_t pid, const ruby::Vm& vm) {
   RaisePoint point{os::open_mapped_file(pid, vm.code)};
   const std::optional<os::ElfFile> elf = os::ElfFile::open(Fd(dup(point.file.get())));
   if (!elf || fstat(point.file.get(), &point.status) != 0) return std::nullopt;
-  const uint64_t address = ruby::find_raise_point(*elf);
+  const std::vector<native::Range> functions = native::UnwindTable::read(*elf).functions;
+  const uint64_t address = ruby::find_raise_point(*elf, [&](uint64_t start) {
+    const std::optional<native::Range> function = native::range_at(functions, start);
+    return function && function->start == start ? function->size() : 0;
+  });
   const uint64_t loaded = vm.load_bias + address;
   point.offset = elf->code_offset(address).value();
   std::string code(4, '\0');

@@ -69,6 +69,7 @@ Binary::Binary(const os::ElfFile& file)
     : segments(file.segments()),
       has_all_symbols(file.section(".symtab")),
       table(UnwindTable::read(file)),
+      table_bytes(std::span(table.rows).size_bytes() + std::span(table.functions).size_bytes()),
       interpreter(Interpreter::find(file, table.functions)) {
   const BuildId id = build_id_of(file);
   build_id = absl::BytesToHexString(id.bytes);

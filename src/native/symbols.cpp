@@ -1,5 +1,7 @@
 #include "rbpf/native/symbols.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <charconv>
 #include <csetjmp>
@@ -46,7 +48,7 @@ struct Demangling {
 
 Symbols::Symbols(const os::ElfFile& file) {
   os::ElfFile::SymbolTable table = file.symbol_table(SHT_SYMTAB);
-  if (table.symbols.empty()) table = file.symbol_table(SHT_DYNSYM);
+  if (table.symbols.empty() || table.names.empty()) table = file.symbol_table(SHT_DYNSYM);
   std::erase_if(table.symbols, [](const Elf64_Sym& symbol) {
     const int type = ELF64_ST_TYPE(symbol.st_info);
     // An indirect function's symbol covers the code that picks it, and not the function.
@@ -98,6 +100,7 @@ KernelSymbols::KernelSymbols(std::istream& list) : names_(1, '\0') {
     found.push_back({{address, has_name ? static_cast<uint32_t>(names_.size()) : 0},
                      std::hash<std::string_view>()(line.substr(tab))});
     if (has_name) names_.append(name).push_back('\0');
+    if (tab == line.size()) own_names_size_ = names_.size();
   }
   std::ranges::stable_sort(found, {}, [](const auto& entry) { return uint64_t{entry.first.address}; });
   for (size_t i = 0; i < found.size(); ++i) {
@@ -117,7 +120,9 @@ std::string_view KernelSymbols::at(uint64_t address) const {
 
 std::string readable_name(std::string_view linked) {
   std::string name(linked.substr(0, std::min(linked.find('@'), max_name_size)));
-  if (name.starts_with("_Z") || name.starts_with("_R")) {
+  // Rust's demangler counts up to a binder's number of lifetimes, in places without printing anything.
+  static const RE2 huge_binder("[FD]G[0-9A-Za-z]{2,}_");
+  if (name.starts_with("_Z") || (name.starts_with("_R") && !RE2::PartialMatch(name, huge_binder))) {
     name.resize(std::min(name.size(), name.find(".llvm.")));
     // Rust's older names are valid C++ too.
     for (const auto demangle : {rust_demangle_callback, cplus_demangle_v3_callback}) {

@@ -91,20 +91,6 @@ std::optional<ElfFile::Relocation> ElfFile::relocation_at(uint64_t address) cons
   return std::nullopt;
 }
 
-std::vector<uint64_t> ElfFile::function_starts() const {
-  const auto index = std::ranges::find(segments_, uint32_t{PT_GNU_EH_FRAME}, &Segment::type);
-  if (index == segments_.end()) return {};
-  // Its version and encodings as every linker writes them, a pointer, a count, and then pairs of offsets.
-  constexpr int32_t usual_header = 0x3b031b01;
-  const auto words = read_rows<int32_t>(file_, index->offset, index->size);
-  std::vector<uint64_t> starts;
-  for (size_t i = 3; i < words.size() && words[0] == usual_header && std::ssize(starts) < words[2]; i += 2) {
-    starts.push_back(index->address + words[i]);
-  }
-  std::ranges::sort(starts);
-  return starts;
-}
-
 std::optional<uint64_t> ElfFile::code_offset(uint64_t address) const {
   for (const Segment& segment : segments_) {
     const uint64_t inside = address - segment.address;

@@ -37,8 +37,9 @@ void AddressSpaces::greet(const targets::Target& target) {
   if (target.vm && !process_of(target).space) review(target, target.announcement.start_ns);
 }
 
-void AddressSpaces::review(const targets::Target& target, uint64_t time_ns) {
+void AddressSpaces::review(const targets::Target& target, uint64_t time_ns, bool has_replaced_file) {
   const bool is_news = Clock::time_point(Duration(time_ns)) >= process_of(target).read_at;
+  if (is_news && has_replaced_file) process_of(target).has_replaced_file = true;
   if (is_news && target.vm && std::ranges::count(wanted_, target.id()) == 0) wanted_.push_back(target.id());
 }
 
@@ -72,7 +73,8 @@ void AddressSpaces::start(const targets::Target& target, Process& process) {
   const uint64_t vm = target.vm->walk.vm;
   const auto parent = processes_.find(target.parent);
   SharedSpace last = process.space || parent == processes_.end() ? process.space : parent->second.space;
-  if (last && last->in_kernel.vm != vm) last = nullptr;
+  const bool is_afresh = std::exchange(process.has_replaced_file, false);
+  if (is_afresh || (last && last->in_kernel.vm != vm)) last = nullptr;
   process.read_at = Clock::now();
   process.family->is_being_read = true;
   std::packaged_task<SharedSpace()> task([reader = reader_, family = process.family, pid = target.pid(), vm, last] {
@@ -80,7 +82,7 @@ void AddressSpaces::start(const targets::Target& target, Process& process) {
     family->is_being_read = false;
     return space;
   });
-  readings_[target.id()] = {task.get_future(), process.read_at};
+  readings_[target.id()] = {task.get_future(), process.read_at, is_afresh};
   std::thread(std::move(task)).detach();
 }
 
@@ -95,7 +97,8 @@ void AddressSpaces::finish(uint64_t id, Reading& reading) {
   const bool has_new_files = space && (!process.space || !process.space->has_files_of(*space));
   process.rest = has_new_files ? 0ms : std::clamp<Duration>(2 * process.rest, 2ms, 2s);
   if (!space) return;
-  if (process.space && !space->has_files_of(*process.space)) process.holds_since_ns = space->in_kernel.read_ns;
+  if (process.space && (reading.is_afresh || !space->has_files_of(*process.space)))
+    process.holds_since_ns = space->in_kernel.read_ns;
   adopt(id, process, std::move(space));
 }
 

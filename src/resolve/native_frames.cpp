@@ -22,10 +22,27 @@ native::KernelSymbols read_kernel_symbols() {
   return symbols;
 }
 
+std::set<std::string> read_modules() {
+  std::ifstream list("/proc/modules");
+  std::set<std::string> modules;
+  for (std::string line; std::getline(list, line);) {
+    modules.insert(line.substr(0, line.find(' ')) + line.substr(std::min(line.rfind(" 0x"), line.size())));
+  }
+  return modules;
+}
+
 }  // namespace
 
 NativeFrames::NativeFrames(targets::Registry& registry, const std::shared_ptr<probe::UnwindTables>& tables)
-    : tables_(tables), spaces_(registry, tables), kernel_symbols_(read_kernel_symbols()) {}
+    : tables_(tables), spaces_(registry, tables), modules_(read_modules()), kernel_symbols_(read_kernel_symbols()) {}
+
+void NativeFrames::sweep() {
+  spaces_.sweep();
+  if (modules_.empty() || std::ranges::includes(read_modules(), modules_)) return;
+  modules_.clear();
+  kernel_symbols_.forget_modules();
+  kernel_frames_.clear();
+}
 
 void NativeFrames::prepare(const targets::Registry& registry) {
   using namespace std::chrono_literals;
@@ -81,10 +98,14 @@ size_t NativeFrames::weave(const walk_sample& sample, const targets::Target& tar
 
 void NativeFrames::identify(Lane& lane, const targets::Target& target) {
   const native_sample& header = lane.header;
-  if (header.outcome == NATIVE_UNMAPPED || header.outcome == NATIVE_REPLACED) spaces_.review(target, header.time_ns);
+  if (header.outcome == NATIVE_UNMAPPED || header.outcome == NATIVE_REPLACED || header.outcome == NATIVE_STUCK) {
+    spaces_.review(target, header.time_ns, header.outcome == NATIVE_REPLACED);
+  }
   const AddressSpace* space = spaces_.of(target, header.time_ns);
   auto fresh = std::span(lane.received).subspan(header.kernel_count, space ? header.user_count : 0);
-  if (header.outcome == NATIVE_REPLACED && !fresh.empty()) fresh = fresh.first(fresh.size() - 1);
+  // What is mapped there now need not be what was.
+  const bool ends_in_doubt = header.outcome == NATIVE_REPLACED || header.outcome == NATIVE_UNMAPPED;
+  if (ends_in_doubt && !fresh.empty()) fresh = fresh.first(fresh.size() - 1);
   if (!space) lane.header.outcome = NATIVE_REPLACED;
 
   if (space && std::exchange(lane.space, space->in_kernel.read_ns) != space->in_kernel.read_ns) lane.addresses.clear();

@@ -14,6 +14,7 @@ using native::Library;
 
 /// Of one process's tables and symbols, so that it cannot take the room of all others. Rails needs a tenth of it.
 constexpr size_t max_bytes = 128 << 20;
+constexpr size_t max_total_bytes = 1 << 30;
 
 const Library* find(const AddressSpace* space, const os::CodeMapping& mapping) {
   const Library* library = space ? space->library_at(mapping.start) : nullptr;
@@ -65,14 +66,15 @@ SharedSpace SpaceReader::read(pid_t pid, uint64_t vm, const SharedSpace& last) {
   in_kernel = {.read_ns = static_cast<uint64_t>(Duration(Clock::now().time_since_epoch()).count()), .vm = vm};
   std::vector<native_mapping> described;
   size_t bytes = 0;
+  const size_t room = std::min(max_bytes, max_total_bytes - std::min(held_bytes(), max_total_bytes));
   for (const os::CodeMapping& mapping : mappings) {
     const Library* known = find(last.get(), mapping);
-    const Library& library = space->libraries.emplace_back(known               ? *known
-                                                           : bytes < max_bytes ? loader_.load(pid, mapping)
-                                                                               : Library::unread(mapping));
+    const Library& library = space->libraries.emplace_back(known          ? *known
+                                                           : bytes < room ? loader_.load(pid, mapping)
+                                                                          : Library::unread(mapping));
     described.push_back(describe(library));
     if (!library.binary) continue;
-    bytes += described.back().rows.count * sizeof(native_row) + library.symbols->bytes();
+    bytes += library.binary->table_bytes + library.symbols->bytes();
     if (library.binary->interpreter) {
       in_kernel.ruby_start = in_kernel.ruby_start ? in_kernel.ruby_start : mapping.start;
       in_kernel.ruby_end = mapping.end;
@@ -102,6 +104,13 @@ native_mapping SpaceReader::describe(const Library& library) {
   file.used_at = Clock::now();
   mapping.rows = file.rows ? *file.rows : *no_rules_;
   return mapping;
+}
+
+size_t SpaceReader::held_bytes() {
+  const std::scoped_lock lock(mutex_);
+  size_t bytes = 0;
+  for (const auto& [binary, file] : files_) bytes += binary->table_bytes + file.symbols->bytes();
+  return bytes;
 }
 
 void SpaceReader::sweep() {

@@ -69,10 +69,9 @@ uint64_t find_stderr(const os::ElfFile& file) {
 
 }  // namespace
 
-uint64_t find_raise_point(const os::ElfFile& file) {
+uint64_t find_raise_point(const os::ElfFile& file, const std::function<uint64_t(uint64_t)>& size_of_function) {
   const uint64_t raise = file.exported("rb_exc_raise").value_or(0);
   const std::set<uint64_t> functions = functions_below(file, raise);
-  const std::vector<uint64_t> starts = file.function_starts();
   // It comes from the same source file, so the nearest are tried first.
   std::vector<uint64_t> candidates(functions.begin(), functions.end());
   std::ranges::sort(candidates, {},
@@ -80,9 +79,7 @@ uint64_t find_raise_point(const os::ElfFile& file) {
   candidates.resize(std::min<size_t>(candidates.size(), 64));
   for (const uint64_t start : candidates) {
     // A breakpoint anywhere but at the start of this very function would count something else, or break an instruction.
-    const auto next = std::ranges::upper_bound(starts, start);
-    if (next == starts.begin() || next == starts.end() || next[-1] != start || !file.code_offset(start)) continue;
-    const uint64_t size = std::min<uint64_t>(*next - start, 4096);
+    const uint64_t size = file.code_offset(start) ? std::min<uint64_t>(size_of_function(start), 4096) : 0;
     for (const Access& access : scan(file, start, size)) {
       if (access.kind == Access::address && is_raise_message(file.bytes(access.value, 16))) return start;
     }

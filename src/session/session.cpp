@@ -179,7 +179,7 @@ class Session::Pipeline final : public probe::Listener {
     const walk_counters before = std::exchange(counters_, probe_.counters());
     source_->on_loss(counters_.lost_samples - before.lost_samples, counters_.lost_weight - before.lost_weight);
     timer_.review(counters_);
-    if (native_) native_->spaces().sweep();
+    if (native_) native_->sweep();
     if (counters_.lost_events != recovered_events_) {
       drain_all();
       registry_.resynchronize();

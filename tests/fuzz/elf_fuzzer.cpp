@@ -15,7 +15,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   if (write(file.get(), data, size) < 0) return 0;
   try {
     const auto elf = rbpf::os::ElfFile::open(std::move(file));
-    if (elf && rbpf::ruby::Image::read(*elf, std::nullopt)) rbpf::ruby::find_raise_point(*elf);
+    if (elf && rbpf::ruby::Image::read(*elf, std::nullopt))
+      rbpf::ruby::find_raise_point(*elf, [](uint64_t) { return 512; });
   } catch (const rbpf::Error&) {
   }
   return 0;

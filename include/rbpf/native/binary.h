@@ -30,6 +30,7 @@ struct Binary {
   uint32_t debug_checksum = 0;
   bool has_all_symbols = false;
   UnwindTable table;
+  size_t table_bytes;  ///< wherever its rows are
   std::optional<Interpreter> interpreter;
 };
 

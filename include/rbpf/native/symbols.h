@@ -40,6 +40,8 @@ class KernelSymbols {
   bool empty() const { return symbols_.empty(); }
   /// Empty outside the kernel and the modules that were loaded when the list was read.
   std::string_view at(uint64_t address) const;
+  /// For when one has been unloaded, since other code may take its place.
+  void forget_modules() { names_.resize(own_names_size_); }
 
  private:
   struct __attribute__((packed)) Symbol {
@@ -49,6 +51,7 @@ class KernelSymbols {
 
   std::vector<Symbol> symbols_;  ///< in order; each reaches to the next
   std::string names_;
+  size_t own_names_size_ = 1;  ///< the modules' come last
 };
 
 /// A C++ or Rust name as it is written, less parameters and hashes. For every name, less what the compiler and the

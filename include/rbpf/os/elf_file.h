@@ -52,9 +52,6 @@ class ElfFile {
   bool links_name_starting(std::string_view prefix) const;
   std::optional<Relocation> relocation_at(uint64_t address) const;
 
-  /// Where functions begin, in order, from the index of the unwind data. Empty if it has none.
-  std::vector<uint64_t> function_starts() const;
-
   /// Empty unless the address is in the file's code.
   std::optional<uint64_t> code_offset(uint64_t address) const;
   /// Up to `size` bytes; fewer where the segment ends.

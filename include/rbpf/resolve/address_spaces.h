@@ -18,7 +18,7 @@ class AddressSpaces {
   /// Asks for it ahead of its first sample.
   void greet(const targets::Target& target);
   /// Asks for it to be read, unless it has been since this time.
-  void review(const targets::Target& target, uint64_t time_ns);
+  void review(const targets::Target& target, uint64_t time_ns, bool has_replaced_file = false);
 
   /// Starts the readings that are due, and takes in those that are done. Returns when it must next be called.
   Clock::time_point tend();
@@ -37,12 +37,14 @@ class AddressSpaces {
     SharedSpace space;
     uint64_t holds_since_ns = 0;  ///< before this, some address may have been another file's
     Clock::time_point read_at;
-    Duration rest{};  ///< grows while reading it shows no new file
+    bool has_replaced_file = false;  ///< which may have the same name, inode and place
+    Duration rest{};                 ///< grows while reading it shows no new file
   };
 
   struct Reading {
     std::future<SharedSpace> space;
     Clock::time_point started_at;
+    bool is_afresh = false;
   };
 
   Process& process_of(const targets::Target& target);

@@ -1,6 +1,8 @@
 // Turns the kernel's machine stacks into frames of a profile, and says where they go among the Ruby frames.
 #pragma once
 
+#include <set>
+
 #include "rbpf/resolve/address_spaces.h"
 #include "rbpf/resolve/resolver.h"
 
@@ -13,6 +15,8 @@ class NativeFrames {
   AddressSpaces& spaces() { return spaces_; }
   /// Waits a while for what it takes to unwind the first samples of the Rubies that are known.
   void prepare(const targets::Registry& registry);
+  /// Forgets the processes and the kernel modules that have gone.
+  void sweep();
   /// Frames go to this profile from now on.
   void open(profile::Profile& profile);
   /// Keeps a record for the sample that follows it.
@@ -62,7 +66,8 @@ class NativeFrames {
 
   std::shared_ptr<probe::UnwindTables> tables_;
   AddressSpaces spaces_;
-  const native::KernelSymbols kernel_symbols_;
+  std::set<std::string> modules_;  ///< those whose symbols are known, with their addresses
+  native::KernelSymbols kernel_symbols_;
   profile::Profile* profile_ = nullptr;
   std::vector<Lane> lanes_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, Place> places_;  ///< by space and address

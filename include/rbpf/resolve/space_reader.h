@@ -39,6 +39,7 @@ class SpaceReader {
     Clock::time_point used_at;
   };
 
+  size_t held_bytes();
   native_mapping describe(const native::Library& library);
 
   const std::shared_ptr<probe::UnwindTables> tables_;

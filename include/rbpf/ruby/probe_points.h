@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <vector>
 
 #include "rbpf/ruby/vm.h"
@@ -10,7 +11,8 @@
 namespace rbpf::ruby {
 
 /// The address of setup_exception(ec, tag, exception, cause), which is never exported. Throws Unsupported.
-uint64_t find_raise_point(const os::ElfFile& file);
+/// `size_of_function` gives 0 for an address at which none begins.
+uint64_t find_raise_point(const os::ElfFile& file, const std::function<uint64_t(uint64_t)>& size_of_function);
 
 /// Where a VM's allocators keep their state. Each Ractor has one, which fills one page in each pool of slots.
 class Allocators {

@@ -145,6 +145,7 @@ TEST(Symbols, ReadableNames) {
   EXPECT_EQ(readable_name("gc_mark.part.0.cold"), "gc_mark");
   EXPECT_EQ(readable_name("pthread_create@@GLIBC_2.34"), "pthread_create");
   EXPECT_EQ(readable_name("runtime.mallocgc"), "runtime.mallocgc");
+  EXPECT_EQ(readable_name("_RMIC1aFGzzzzzzzzzz_EuEu"), "_RMIC1aFGzzzzzzzzzz_EuEu");
   EXPECT_EQ(readable_name("_Z99short"), "_Z99short");
 }
 
@@ -158,13 +159,16 @@ TEST(KernelSymbols, NameOnlyWhatTheyAreSureOf) {
   std::istringstream list(
       "ffff1000 T _stext\nffff10f0 T __pfx_read\nffff1100 T read\nffff1200 T _etext\nffff2000 D jiffies\n"
       "ffff5100 t last\t[ext4]\nffff5000 t first\t[ext4]\nffff7000 t a\t[bpf]\nffff7100 t b\t[bpf]\n");
-  const KernelSymbols symbols(list);
+  KernelSymbols symbols(list);
   EXPECT_EQ(symbols.at(0xffff11ff), "read");
   EXPECT_EQ(symbols.at(0xffff5010), "first");
   for (const uint64_t address : {0x10U, 0xffff1200, 0xffff2008, 0xffff6000, 0xffff7010})
     EXPECT_EQ(symbols.at(address), "");
   std::istringstream hidden("0000000000000000 T _stext\n0000000000000000 T read\n");
   EXPECT_TRUE(KernelSymbols(hidden).empty());
+  symbols.forget_modules();
+  EXPECT_EQ(symbols.at(0xffff11ff), "read");
+  EXPECT_EQ(symbols.at(0xffff5010), "");
 }
 
 /// Ruby: `E` is a frame that C called, `R` another, a digit a C method. The machine: `|` is vm_exec, `.` other code of
