@@ -98,13 +98,16 @@ size_t NativeFrames::weave(const walk_sample& sample, const targets::Target& tar
 
 void NativeFrames::identify(Lane& lane, const targets::Target& target) {
   const native_sample& header = lane.header;
-  if (header.outcome == NATIVE_UNMAPPED || header.outcome == NATIVE_REPLACED || header.outcome == NATIVE_STUCK) {
-    spaces_.review(target, header.time_ns, header.outcome == NATIVE_REPLACED);
-  }
   const AddressSpace* space = spaces_.of(target, header.time_ns);
   auto fresh = std::span(lane.received).subspan(header.kernel_count, space ? header.user_count : 0);
   // What is mapped there now need not be what was.
   const bool ends_in_doubt = header.outcome == NATIVE_REPLACED || header.outcome == NATIVE_UNMAPPED;
+  // The kernel cannot tell when a file that was never read is replaced.
+  const native::Library* last =
+      header.outcome == NATIVE_STUCK && !fresh.empty() ? space->library_at(fresh.back()) : nullptr;
+  if (ends_in_doubt || (last && last->mapping.is_file() && !last->binary)) {
+    spaces_.review(target, header.time_ns, header.outcome == NATIVE_REPLACED);
+  }
   if (ends_in_doubt && !fresh.empty()) fresh = fresh.first(fresh.size() - 1);
   if (!space) lane.header.outcome = NATIVE_REPLACED;
 
