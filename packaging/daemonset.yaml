@@ -61,7 +61,8 @@ spec:
             capabilities:
               drop: [ALL]
               # Where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu, add SYS_ADMIN and remove
-              # allowPrivilegeEscalation. Exceptions mode needs the same. On Linux 5.10, add SYS_RESOURCE.
+              # allowPrivilegeEscalation. Exceptions mode needs the same. On Linux 5.10, add SYS_RESOURCE; for
+              # the kernel's names under `native`, SYSLOG.
               add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
             seccompProfile:
               type: RuntimeDefault

@@ -150,11 +150,12 @@ std::vector<Row> Grouping::named_rows() const {
   return named;
 }
 
-std::optional<Row> Grouping::largest_within(const Grouping& other, const Group& group) const {
+std::optional<Row> Grouping::largest_within(const Grouping& other, const Group& group, bool counts_none) const {
   const auto outer = other.groups_.find(group);
   std::map<GroupId, int64_t> amounts;
   for (size_t i = 0; i < of_sample_.size(); ++i) {
-    if (other.of_sample_[i] == outer && of_sample_[i] != GroupId::none) amounts[of_sample_[i]] += profile_.amount(i);
+    if (other.of_sample_[i] == outer && (counts_none || of_sample_[i] != GroupId::none))
+      amounts[of_sample_[i]] += profile_.amount(i);
   }
   if (amounts.empty()) return std::nullopt;
   const auto [id, amount] = *std::ranges::max_element(amounts, {}, [](auto entry) { return entry.second; });

@@ -64,15 +64,15 @@ std::vector<ruby::Tag> parse_tags(const std::vector<std::string>& texts) {
 
 std::vector<Option> CaptureArguments::options() {
   return {
-      {"-r,--rate", "HZ", "Samples per second of CPU time", &rate},
-      {"-m,--mode", "MODE", "What to measure: " + mode_names(), &mode},
+      {"-m,--mode", "MODE", fmt::format("What to measure: {} (default cpu)", mode_names()), &mode},
+      {"-r,--rate", "HZ", "Samples per second (default 99; the agent's is 49)", &rate},
       {"--syscall", "NAME[,NAME...]", "Count only these system calls; implies --mode syscalls", &syscalls},
       {"--tag", "NAME=thread:KEY", "Label samples with Thread.current[:KEY]; NAME=fiber:KEY is Fiber[:KEY]", &tags},
       {"--native", "", "Show the functions of C extensions, libraries and the kernel too", &native},
       {"--names", "STYLE", "backtrace (as Ruby 3.4; the default) or stackprof", &names},
       {"--no-subprocesses", "", "Leave out the processes' descendants", &no_subprocesses},
       {"--max-depth", "N", "Keep only both ends of a stack deeper than this (default 2048)", &max_depth},
-      {"--timeline", "", "Keep each sample's time", &timeline},
+      {"--timeline", "", "Keep each sample's time, for --since and the timeline viewers", &timeline},
       {"--layout", "FILE", "Offsets for a Ruby that rbpf does not know, from scripts/generate-layout", &layout},
       {"--stats", "FILE", "Write rbpf's own counters as JSON", &stats},
       {"-q,--quiet", "", "Print only warnings and errors", &quiet},
@@ -126,6 +126,14 @@ std::vector<pid_t> parse_pids(const std::vector<std::string>& values) {
     }
   }
   return pids;
+}
+
+bool is_number(std::string_view word) {
+  return !word.empty() && word.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+UsageError bare_pid(std::string_view word) {
+  return {fmt::format("'{}' follows no option", word), fmt::format("for a process, write -p {}", word)};
 }
 
 void write_stats(const OutputFile& file, const session::Stats& stats) {

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "command.h"
+#include "rbpf/base/error.h"
 #include "rbpf/base/output_file.h"
 #include "rbpf/session/session.h"
 
@@ -29,6 +30,10 @@ struct CaptureArguments {
 
 /// The processes that values of -p name. A thread's id stands for its process.
 std::vector<pid_t> parse_pids(const std::vector<std::string>& values);
+
+bool is_number(std::string_view word);
+/// For a number that stands without -p.
+UsageError bare_pid(std::string_view word);
 
 void write_stats(const OutputFile& file, const session::Stats& stats);
 

@@ -53,10 +53,12 @@ void explain_gaps(const profile::Profile& profile, const session::Stats& stats) 
     if (samples == 0)
       log::warn(fmt::format("no {} were seen in {}; record while the process is under load, or for longer",
                             unit.name == "alloc_objects" ? "allocations" : unit.name, length));
+  } else if (profile.fact("mode") == "gvl" && samples < 20 && possible > 2 * samples + 10) {
+    log::info(fmt::format("only {} samples in {}: threads hardly waited for the GVL", samples, length));
   } else if (samples < 20 && possible > 2 * samples + 10) {
     log::warn(
         fmt::format("only {} samples in {}: the process was idle, and only time on a CPU is sampled; "
-                    "record while it is under load, or for longer",
+                    "record while it is under load, or see its waiting with --mode wall",
                     samples, length));
   } else if (samples < 20) {
     log::warn(fmt::format("only {} samples in {}: too short to tell much; record for longer, or raise --rate", samples,
@@ -118,6 +120,7 @@ int record(const Arguments& arguments) {
     throw UsageError(arguments.pids.empty() ? "there is nothing to record" : "-p and a command were both given",
                      "give either -p PID or -- COMMAND");
   }
+  if (arguments.command.size() == 1 && is_number(arguments.command[0])) throw bare_pid(arguments.command[0]);
   const session::Options options = arguments.capture.parse();
   const Duration duration = arguments.duration ? parse_duration(*arguments.duration) : for_ever;
   const std::vector<pid_t> pids = parse_pids(arguments.pids);
@@ -173,13 +176,18 @@ Command record_command() {
       "record",
       "Profile a running process, or a command from its start",
       "Examples:\n"
-      "  sudo rbpf record -p 1234                   until Ctrl-C, at 99 Hz, with its descendants\n"
-      "  sudo rbpf record -p 1234 -d 30 -o app.html\n"
-      "  sudo rbpf record -r 999 -- bundle exec rake",
+      "  sudo rbpf record -p 1234                     what uses the CPU, until Ctrl-C\n"
+      "  sudo rbpf record -p 1234 -m wall             where requests wait, as for a slow query\n"
+      "  sudo rbpf record -p 1234 -m gvl              who keeps the other threads waiting\n"
+      "  sudo rbpf record -p 1234 -m alloc            what allocates objects\n"
+      "  sudo rbpf record -p 1234 -m exceptions       what raises, even if it is rescued\n"
+      "  sudo rbpf record -p 1234 -m syscalls         what makes system calls\n"
+      "  sudo rbpf record -p 1234 -d 30 -o app.html   30 seconds, straight to a flame graph\n"
+      "  sudo rbpf record -r 999 -- bundle exec rake  a command, from its start",
       {
-          {"-p,--pid", "PID[,PID...]", "The processes to profile", &arguments->pids},
+          {"-p,--pid", "PID[,PID...]", "The processes to profile, with their descendants", &arguments->pids},
           {"-d,--duration", "DURATION", "Stop after this long: 30, 2.5s, 500ms, 5m, 1h", &arguments->duration},
-          {"-o,--output", "FILE", "Where to write, in the format that the name implies; - is standard output",
+          {"-o,--output", "FILE", "The name picks the format; - is standard output (default rbpf-PID-TIME.pb.gz)",
            &arguments->outputs},
           {"-f,--format", "FORMAT", "The format, whatever the name: " + format_names(), &arguments->format},
           {"--idle", "", idle_help, &arguments->idle},

@@ -21,8 +21,8 @@ using Texts = std::vector<std::string>;
 
 struct ReportArguments {
   Texts inputs, outputs, base;
-  OptionalText format, by, annotate, app_root, source_root;
-  Texts focus, ignore, hide, where;
+  OptionalText format, by, annotate, source_root;
+  Texts app_roots, focus, ignore, hide, where;
   OptionalText since, until, mode, sample_type;
   OptionalText per, base_per;
   bool fold_gems = false;
@@ -137,7 +137,9 @@ class ReportCommand {
     const Texts files = formats::list_profiles(paths);
     refuse_to_replace(files, arguments_.outputs);
     profile::Profile profile = formats::read_profiles(files, options);
-    if (arguments_.app_root) profile.metadata.facts["app_root"] = root_as_recorded(profile, *arguments_.app_root);
+    Texts roots;
+    for (const std::string& root : arguments_.app_roots) roots.push_back(root_as_recorded(profile, root));
+    if (!roots.empty()) profile.metadata.facts["app_root"] = absl::StrJoin(roots, ",");
     for (const auto& [key, values] : filters_.where) analysis::require_label(profile, key);
     // Before the filters, which may remove the frames that tell an idle thread.
     auto busy = arguments_.idle ? std::nullopt : analysis::without_idle(profile);
@@ -187,14 +189,13 @@ Command report_command() {
       "  rbpf report app.pb.gz -o app.html            flame graph and tables, in one page\n"
       "  rbpf report app.pb.gz --annotate 'User#save' source with time per line\n"
       "  rbpf report new.pb.gz --base old.pb.gz       what changed\n"
+      "  rbpf report app.pb.gz --where 'endpoint=UsersController#show'\n"
       "  rbpf report profiles/ --since 15m --by gem",
       {
           {"profiles", "FILE|DIR", "pprof files or collapsed stacks, gzipped or not; - is standard input", &a.inputs},
           {"-o,--output", "FILE", "Its name picks the format: " + format_suffixes(), &a.outputs},
           {"-f,--format", "FORMAT", format_names(), &a.format},
-          {"--by", "KEY",
-           "One full table by method, line, file, gem, category, or a label: endpoint, job, state, thread, pid, a tag",
-           &a.by},
+          {"--by", "KEY", "One full table by method, line, file, gem, category, or a label such as endpoint", &a.by},
           {"--annotate", "RE", "Show the source of the methods whose name or file matches", &a.annotate},
           {"--base", "FILE|DIR", "Compare with this earlier profile", &a.base},
           {"--per", "N", "Show costs per request, N having been served", &a.per},
@@ -204,11 +205,11 @@ Command report_command() {
           {"--hide", "RE", "Drop such frames, and charge their time to their callers", &a.hide},
           {"--where", "LABEL=VALUE", "Keep only samples with this label", &a.where},
           {"--since", "TIME", "15m (ago), +10s (into the recording), 14:30 or 2027-01-02T14:30:00Z", &a.since},
-          {"--until", "TIME", "Likewise", &a.until},
+          {"--until", "TIME", "The end of that range", &a.until},
           {"--idle", "", idle_help, &a.idle},
           {"--fold-gems", "", "Fold each run of a gem's frames into one", &a.fold_gems},
           {"--app", "", "Charge time to the nearest line of the application's own code", &a.app},
-          {"--app-root", "DIR", "The application's directory, as the profile's paths have it", &a.app_root},
+          {"--app-root", "DIR", "The application's directories, as the profile's paths have them", &a.app_roots},
           {"--source-root", "DIR", "Where --annotate finds the application's files on this machine", &a.source_root},
           {"-m,--mode", "MODE", "Read only the files recorded in this mode", &a.mode},
           {"--sample-type", "NAME", "Show this sample type, such as samples or alloc_space", &a.sample_type},

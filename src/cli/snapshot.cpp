@@ -52,7 +52,7 @@ int print_snapshot(const Arguments& arguments) {
 Command snapshot_command() {
   const auto arguments = std::make_shared<Arguments>();
   std::vector<Option> options{
-      {"-p,--pid", "PID", "A process, with its descendants; several may be given", &arguments->pids},
+      {"-p,--pid", "PID[,PID...]", "The processes to read, with their descendants", &arguments->pids},
       {"--core", "FILE", "A core dump, in place of a process", &arguments->core},
       {"--ruby", "FILE", "The dump's libruby, if it is no longer where the dump says", &arguments->ruby},
       {"--json", "", "Print JSON, with each thread on its own", &arguments->json},

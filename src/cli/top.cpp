@@ -176,12 +176,10 @@ Command top_command() {
       "  sudo rbpf top -p 1234 --by app --interval 10 >> hot.log   with no terminal, a table for each interval",
       {
           {"-p,--pid", "PID[,PID...]", "The processes to watch", &arguments->pids},
-          {"--by", "VIEW",
-           "The first view: method, line, app, gem, category, pid, thread, endpoint, job, a tag, or the mode's own "
-           "label: state, exception, syscall",
+          {"--by", "VIEW", "The first view: method, line, app, gem, category, pid, thread, or a label such as endpoint",
            &arguments->by},
           {"--idle", "", idle_help, &arguments->idle},
-          {"-i,--interval", "DURATION", "The time between refreshes (1s)", &arguments->interval},
+          {"-i,--interval", "DURATION", "The time between refreshes (default 1s)", &arguments->interval},
           {"-d,--duration", "DURATION", "Stop after this long", &arguments->duration},
       },
       [arguments] { return run_top(*arguments); },

@@ -42,7 +42,8 @@ void read_input(const std::string& path, std::string& contents, size_t enough) {
   Fd fd(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!fd && errno == ENOENT) throw MissingFile();
   if (!fd) {
-    throw os_error("it does not open", errno, errno == EACCES ? "run as its owner, or with sudo" : "check the path");
+    throw Error(std::generic_category().message(errno),
+                errno == EACCES ? "run as its owner, or with sudo" : "check the path");
   }
   // zlib passes on as it is whatever is not gzipped.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzdopen(fd.release(), "rb"), gzclose);

@@ -9,7 +9,7 @@
 namespace rbpf::formats {
 
 struct MissingFile : Error {
-  MissingFile() : Error(os_error("it does not open", ENOENT, "check the path")) {}
+  MissingFile() : Error("No such file or directory", "check the path") {}
 };
 
 /// Reads a file, or "-" for standard input, and unpacks it if it is gzipped. Stops early once it has `enough` bytes.

@@ -160,10 +160,13 @@ class Summary {
     if (has_categories()) add_shares("By category: ", categories.rows());
     if (has_states()) add_advice_on_states(states);
     if (profile_.fact("mode") == "cpu" && wording_.type == "cpu") add_advice_on_waiting();
+    add_advice_on_roots();
 
     // Nearly every exception's leaf is Kernel#raise.
     const By leaves = wording_.mode == "exceptions" ? By::line : By::method;
-    screen_.add(table(Grouping(profile_, origins_, leaves), std::string(wording_.methods), method_rows));
+    const Grouping methods(profile_, origins_, leaves);
+    add_advice_on_symbols(methods);
+    screen_.add(table(methods, std::string(wording_.methods), method_rows));
   }
 
   void add_shares(const std::string& title, std::span<const Row> rows) {
@@ -192,6 +195,27 @@ class Summary {
                             percent(threads.front().self, duration)));
   }
 
+  /// Such code is charged to the application's last line before it, which may be innocent.
+  void add_advice_on_roots() {
+    if (std::ranges::none_of(origins_, [](const Code& code) { return code.category == "other"; })) return;
+    for (const Row& row : Grouping(profile_, origins_, By::file).rows()) {
+      if (row.self <= total_ / 10) return;
+      if (!row.group.name.starts_with('/')) continue;
+      return screen_.add(fmt::format("{} is in {}, outside the application; report takes several --app-root",
+                                     percent(row.self, total_), row.group.name));
+    }
+  }
+
+  void add_advice_on_symbols(const Grouping& methods) {
+    if (std::ranges::none_of(origins_, [](const Code& code) { return code.origin == Origin::native; })) return;
+    const std::vector<Row> rows = methods.rows();
+    for (const Row& row : first(method_rows, rows)) {
+      if (row.group.origin != Origin::native || row.group.name.find("+0x") == std::string::npos) continue;
+      return screen_.add(fmt::format("{} is stripped; with its debug symbols installed, a recording has all its names",
+                                     row.group.place));
+    }
+  }
+
   /// An empty table, whose first columns are those of `figures`.
   TextTable start_table(const std::string& share, const Cells& texts) const {
     Cells heading = {share, report_.scale.per.empty() ? std::string(wording_.column) : "per " + report_.scale.per};
@@ -210,7 +234,7 @@ class Summary {
   }
 
   static std::string mostly(const Grouping& parts, const Grouping& grouping, const Row& row) {
-    const std::optional<Row> part = parts.largest_within(grouping, row.group);
+    const std::optional<Row> part = parts.largest_within(grouping, row.group, /*counts_none=*/true);
     return part ? part->group.name : "";
   }
 

@@ -147,8 +147,11 @@ class RecordTest < RecordingTest
       **%w[0 -5 abc nan 1e9].to_h { [["-p", pid, "--rate=#{_1}"], /'#{_1}' is not a usable rate/] },
       **%w[0 -1 5x].to_h { [["-p", pid, "--duration=#{_1}"], /'#{_1}' is not a usable duration/] },
       ["-p", pid, "--names", "x"] => /style/, ["-p", pid, "-m", "x"] => /mode/, ["-p", pid, "--max-depth", 1] => /depth/,
-      ["-p", pid, "-f", "x"] => /format/
+      ["-p", pid, "-f", "x"] => /format/, [pid] => /write -p #{pid}/, %w[ruby -e 1] => /'-e'.*put -- before the command/
     }.each { |arguments, cause| assert_refused rbpf("record", *arguments), 2, cause }
+    assert_refused rbpf("recrod"), 2, /no command 'recrod'; start with one of record, top/
+    assert_refused rbpf("top", pid), 2, /write -p #{pid}/
+    assert_equal rbpf!("record", "--help").out, rbpf!("help", "record").out
     assert_empty Dir.children(scratch)
   end
 
@@ -191,7 +194,9 @@ class RecordTest < RecordingTest
   end
 
   def test_an_idle_process_is_explained
-    recording = record("-p", start_ready(*ruby("puts; $stdout.flush; sleep 30")), "-d", 0.3, rate: 99)
+    pid = start_ready(*ruby("puts; $stdout.flush; sleep 30"))
+    assert_includes rbpf!("record", "-p", pid, "-d", 0.3, "-m", "gvl").err, "threads hardly waited for the GVL"
+    recording = record("-p", pid, "-d", 0.3, rate: 99)
     assert_operator recording.stats["samples"], :<=, 1
     assert_match(/the process was idle.*; record while it is under load/, recording.err)
   end

@@ -62,8 +62,8 @@ class Grouping {
   std::vector<Row> rows() const;
   /// The same, less the group `none`.
   std::vector<Row> named_rows() const;
-  /// Of the samples that `other` puts in `group`, the largest part that has a group here.
-  std::optional<Row> largest_within(const Grouping& other, const Group& group) const;
+  /// Of the samples that `other` puts in `group`, the largest part that has a group here, or also `none`.
+  std::optional<Row> largest_within(const Grouping& other, const Group& group, bool counts_none = false) const;
 
  private:
   const profile::Profile& profile_;

@@ -81,6 +81,8 @@ class Column {
 
   decltype(auto) operator[](Id id) { return values_[index_of(id)]; }
   decltype(auto) operator[](Id id) const { return values_[index_of(id)]; }
+  auto begin() const { return values_.begin(); }
+  auto end() const { return values_.end(); }
 
  private:
   std::vector<Value> values_;
