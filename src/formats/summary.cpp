@@ -160,7 +160,7 @@ class Summary {
     if (has_categories()) add_shares("By category: ", categories.rows());
     if (has_states()) add_advice_on_states(states);
     if (profile_.fact("mode") == "cpu" && wording_.type == "cpu") add_advice_on_waiting();
-    add_advice_on_roots();
+    add_advice_on_roots(categories);
 
     // Nearly every exception's leaf is Kernel#raise.
     const By leaves = wording_.mode == "exceptions" ? By::line : By::method;
@@ -196,14 +196,17 @@ class Summary {
   }
 
   /// Such code is charged to the application's last line before it, which may be innocent.
-  void add_advice_on_roots() {
-    if (std::ranges::none_of(origins_, [](const Code& code) { return code.category == "other"; })) return;
-    for (const Row& row : Grouping(profile_, origins_, By::file).rows()) {
-      if (row.self <= total_ / 10) return;
-      if (!row.group.name.starts_with('/')) continue;
-      return screen_.add(fmt::format("{} is in {}, outside the application; report takes several --app-root",
-                                     percent(row.self, total_), row.group.name));
-    }
+  void add_advice_on_roots(const Grouping& categories) {
+    const auto is_outside = [](const Code& code) { return code.category == "other"; };
+    if (std::ranges::none_of(origins_, is_outside)) return;
+    Origins widened = origins_;
+    for_each_row(profile_.functions, [&](FunctionId id, const Function&) {
+      if (is_outside(widened[id])) widened[id].origin = Origin::application;
+    });
+    const auto line = Grouping(profile_, widened, By::application_line).largest_within(categories, {"other"});
+    if (!line || line->self <= total_ / 10) return;
+    screen_.add(fmt::format("{} is in {}, outside the application; see report's --app-root",
+                            percent(line->self, total_), line->group.place));
   }
 
   void add_advice_on_symbols(const Grouping& methods) {

@@ -34,10 +34,10 @@ class ReportTest < ReportingTest
   end
 
   def test_code_outside_the_root_is_pointed_out
-    write_profile("engine.pb.gz", [[["#{SHOW}@3", "Tax.rate@/engines/tax.rb@7"], 90, {}], [["#{SHOW}@3", *FIND], 10, {}]])
+    write_profile("engine.pb.gz", [[["#{SHOW}@3", "Tax.rate@/engines/tax.rb@7", "Set#add@/usr/lib/ruby/3.3.0/set.rb@9"], 90, {}], [["#{SHOW}@3", *FIND], 10, {}]])
     summary = report("engine.pb.gz")
     assert_match(/OrdersController#show +other$/, summary)
-    assert_includes summary, "90.0% is in /engines/tax.rb, outside the application"
+    assert_includes summary, "90.0% is in /engines/tax.rb:7, outside the application"
     summary = report("engine.pb.gz", "--app-root", "/shop", "--app-root", "/engines")
     assert_match(/^90.0% .* tax.rb:7 +Tax.rate +application$/, summary)
     refute_includes summary, "outside the application"
