@@ -33,10 +33,8 @@ include(cmake/dependencies.cmake)
 include(cmake/modules.cmake)
 
 # A module links only modules that stand before it.
-foreach(module base walk profile analysis formats os ruby native probe targets resolve modes session snapshot agent tui cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
-    add_subdirectory(src/${module})
-  endif()
+foreach(module base profile analysis formats os ruby native probe targets resolve modes session snapshot agent tui cli)
+  add_subdirectory(src/${module})
 endforeach()
 
 if(RBPF_TESTS)

@@ -111,7 +111,8 @@ class AllocSource final : public EventSource {
     account.next_reading = now + 1s;
     if (state) account.counters.resize(state->counts.size());
     // Counters that run backwards are no longer the VM's.
-    account.is_readable = state && std::ranges::equal(state->counts, account.counters, std::greater_equal(), {}, &Counter::last_reading);
+    account.is_readable =
+        state && std::ranges::equal(state->counts, account.counters, std::greater_equal(), {}, &Counter::last_reading);
     if (!account.is_readable) return false;
     const bool was_idle = std::exchange(account.is_idle, true);
     for (size_t i = 0; i < state->counts.size(); ++i) {
@@ -132,7 +133,7 @@ class AllocSource final : public EventSource {
     bool has_changed = false;
     for (auto entry = accounts_.begin(); entry != accounts_.end();) {
       auto& [id, account] = *entry;
-      targets::Target* target = live_target(id);
+      targets::Target* target = context_.registry.find_live(id);
       const bool is_due = reads_all || account.next_reading <= now;
       if (target && account.allocators && is_due && !is_stopped_) has_changed |= read(*target, account);
       // It is worth waiting for a reading that covers them.
@@ -148,7 +149,7 @@ class AllocSource final : public EventSource {
   void assign_pools() {
     std::vector<Rota::Pool> pools;
     for (const auto& [id, account] : accounts_) {
-      const targets::Target* target = live_target(id);
+      const targets::Target* target = context_.registry.find_live(id);
       if (!target) continue;
       const auto freelist = static_cast<uint32_t>(target->vm->layout().page_freelist);
       for (const Allocators::Pool& pool : account.pools) {
@@ -195,7 +196,7 @@ class AllocSource final : public EventSource {
     // Ractor's.
     const double highest_factor = account.has_had_ractors ? 1.1 : 3;
     // While a process lives, a later reading will count what this one has not.
-    const uint64_t end_ns = live_target(id) && account.is_readable ? UINT64_MAX : account.last_read_ns;
+    const uint64_t end_ns = context_.registry.find_live(id) && account.is_readable ? UINT64_MAX : account.last_read_ns;
     const auto is_counted = [&](const Refill& one) {
       return one.time_ns > account.first_read_ns && one.time_ns <= end_ns;
     };

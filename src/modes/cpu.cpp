@@ -1,4 +1,5 @@
 // CPU mode: each sample of the timers stands for their period.
+#include "rbpf/base/clock.h"
 #include "rbpf/modes/source.h"
 
 namespace rbpf::modes {
@@ -18,8 +19,7 @@ class CpuSource final : public Source {
   void on_sample(const probe::RawSample& raw, targets::Target& target) override {
     const walk_sample& sample = raw.header;
     Ledger& ledger = context_.ledger;
-    if (sample.activity == WALK_NEW_CODE && !target.vm &&
-        Clock::now().time_since_epoch() - Duration(sample.time_ns) > 1500ms) {
+    if (sample.activity == WALK_NEW_CODE && !target.vm && Clock::now() - time_at(sample.time_ns) > 1500ms) {
       target.was_missed = os::working_directory_of(target.pid()).empty();
     }
     if (target.was_missed) return ledger.add_lost(1, sample.weight);

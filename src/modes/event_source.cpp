@@ -42,7 +42,7 @@ void EventSource::stop() {
 
 Clock::time_point EventSource::tend() {
   for (size_t count = waiting_.size(); count > 0; --count) {
-    targets::Target* target = live_target(waiting_.front());
+    targets::Target* target = context_.registry.find_live(waiting_.front());
     waiting_.erase(waiting_.begin());
     if (target) on_ruby(*target);
   }
@@ -64,11 +64,6 @@ void EventSource::book(const probe::RawSample& sample, targets::Target& target, 
                     "estimates; a higher --rate walks more",
                     context_.options.mode->name));
   }
-}
-
-targets::Target* EventSource::live_target(uint64_t id) const {
-  targets::Target* target = context_.registry.find(id);
-  return target && !target->has_exited ? target : nullptr;
 }
 
 }  // namespace rbpf::modes

@@ -23,8 +23,6 @@ class EventSource : public Source {
 
   /// Books a sample as so many events, with a label that says of what.
   void book(const probe::RawSample& sample, targets::Target& target, std::string_view key, std::string_view value);
-  /// Null once it has exited.
-  targets::Target* live_target(uint64_t id) const;
 
   probe::Events events_;
 

@@ -4,13 +4,12 @@
 
 #include <algorithm>
 
+#include "rbpf/base/clock.h"
 #include "rbpf/base/log.h"
 #include "rbpf/os/process.h"
 
 namespace rbpf::modes {
 namespace {
-
-uint64_t now_ns() { return Duration(Clock::now().time_since_epoch()).count(); }
 
 uint64_t own_cpu_ns() {
   timespec time{};
@@ -178,14 +177,14 @@ Clock::time_point SchedulerSource::tend() {
   }
   while (!agenda_.empty() && agenda_.begin()->first <= now) {
     const uint64_t process = agenda_.extract(agenda_.begin()).value().second;
-    targets::Target* target = context_.registry.find(process);
-    if (!target || target->has_exited) continue;
+    targets::Target* target = context_.registry.find_live(process);
+    if (!target) continue;
     surveys_[process].due_ns = never;
     survey(*target, !surveys_[process].has_sleepers);
   }
   if (threads_.size() + surveys_.size() > crowd_) forget_the_gone();
   const uint64_t next = std::min(strays_due_ns_, agenda_.empty() ? never : agenda_.begin()->first);
-  return next == never ? Clock::time_point::max() : Clock::time_point(Duration(next));
+  return next == never ? Clock::time_point::max() : time_at(next);
 }
 
 void SchedulerSource::survey(targets::Target& target, bool wants_sleepers) {
@@ -250,8 +249,8 @@ void SchedulerSource::survey_all() {
   std::vector<uint64_t> processes;
   for (const auto& [process, plan] : surveys_) processes.push_back(process);
   for (const uint64_t process : processes) {
-    targets::Target* target = context_.registry.find(process);
-    if (target && !target->has_exited) survey(*target, true);
+    targets::Target* target = context_.registry.find_live(process);
+    if (target) survey(*target, true);
   }
 }
 
@@ -268,7 +267,7 @@ void SchedulerSource::read_stray(Key task) {
 
 void SchedulerSource::read_sleeper(targets::Target& target, const ruby::Thread& seen, const walk_absence& absence) {
   // The end of the absence that was read last may still be in the ring.
-  const bool is_early = Clock::time_point(Duration(absence.left_ns)) > context_.probe.drained_until();
+  const bool is_early = time_at(absence.left_ns) > context_.probe.drained_until();
   if (is_early && thread_at(target.id(), seen.address, absence.tid).read.seen_ns) return;
   std::optional<Sighting> sighting = read_stack(target, seen, absence.tid);
   const std::optional<walk_absence> after = context_.probe.absence_of(absence.process, absence.tid);

@@ -29,12 +29,7 @@ std::optional<std::vector<const char*>> Copier::copy(pid_t tid, std::span<const 
   is_pending = 1;
 
   constexpr Duration period = std::chrono::microseconds(100);
-  perf_event_attr timer{};
-  timer.type = PERF_TYPE_SOFTWARE;
-  timer.config = PERF_COUNT_SW_CPU_CLOCK;
-  timer.sample_period = period.count();
-  timer.disabled = 1;
-  Fd event = open_perf_event(timer, -1, tid);
+  Fd event = open_perf_event(timer_of(period), -1, tid);
   if (!event && errno == ESRCH) return std::nullopt;
   if (!event) throw kernel_error("cannot open a perf event", errno);
   bpf_link* link = bpf_program__attach_perf_event(skeleton_->progs.on_timer, event.get());

@@ -23,6 +23,9 @@ void prepare_to_load();
 /// For all processes on a CPU, or one thread on all. No descriptor, with errno set, on failure.
 Fd open_perf_event(perf_event_attr attributes, int cpu, pid_t tid = -1);
 
+/// A timer of CPU time, which starts when a program is attached to it.
+perf_event_attr timer_of(Duration period);
+
 /// Picks the programs and maps of a trigger that counts events, before they are loaded.
 void prepare_events(rbpf_bpf& skeleton, const Options& options);
 

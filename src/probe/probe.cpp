@@ -65,6 +65,15 @@ Fd open_perf_event(perf_event_attr attributes, int cpu, pid_t tid) {
   return Fd(static_cast<int>(syscall(SYS_perf_event_open, &attributes, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
 }
 
+perf_event_attr timer_of(Duration period) {
+  perf_event_attr timer{};
+  timer.type = PERF_TYPE_SOFTWARE;
+  timer.config = PERF_COUNT_SW_CPU_CLOCK;
+  timer.sample_period = period.count();
+  timer.disabled = 1;
+  return timer;
+}
+
 Probe::Probe(const Options& options) : skeleton_(nullptr, rbpf_bpf__destroy) {
   prepare_to_load();
   require_btf();
@@ -188,11 +197,7 @@ void Probe::start_timers(Duration period) {
   stop_timers();
   // A timer per CPU, filtered in BPF: one per thread would never fire in a thread that is shorter than its period.
   // Without exclude_idle, the kernel silently throttles a high rate on a CPU that is mostly idle.
-  perf_event_attr timer{};
-  timer.type = PERF_TYPE_SOFTWARE;
-  timer.config = PERF_COUNT_SW_CPU_CLOCK;
-  timer.sample_period = period.count();
-  timer.disabled = 1;
+  perf_event_attr timer = timer_of(period);
   timer.exclude_idle = 1;
   for (int cpu = 0; cpu < libbpf_num_possible_cpus(); ++cpu) {
     Fd event = open_perf_event(timer, cpu);

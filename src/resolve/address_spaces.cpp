@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "rbpf/base/clock.h"
+
 namespace rbpf::resolve {
 namespace {
 
@@ -38,7 +40,7 @@ void AddressSpaces::greet(const targets::Target& target) {
 }
 
 void AddressSpaces::review(const targets::Target& target, uint64_t time_ns, bool has_replaced_file) {
-  const bool is_news = Clock::time_point(Duration(time_ns)) >= process_of(target).read_at;
+  const bool is_news = time_at(time_ns) >= process_of(target).read_at;
   if (is_news && has_replaced_file) process_of(target).has_replaced_file = true;
   if (is_news && target.vm && std::ranges::count(wanted_, target.id()) == 0) wanted_.push_back(target.id());
 }
@@ -57,8 +59,8 @@ Clock::time_point AddressSpaces::tend() {
   }
   // One at a time, so that each finds the files of the one before.
   std::erase_if(wanted_, [&](uint64_t id) {
-    const targets::Target* target = registry_.find(id);
-    if (!target || target->has_exited) return true;
+    const targets::Target* target = registry_.find_live(id);
+    if (!target) return true;
     Process& process = process_of(*target);
     if (is_busy || process.family->is_being_read || readings_.contains(id)) return false;
     const Clock::time_point due = std::max(process.read_at + process.rest, process.family->rested_at);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rbpf/base/clock.h"
 #include "rbpf/resolve/native_frames.h"
 #include "rbpf/walk/witness.h"
 
@@ -112,8 +113,7 @@ std::string_view Resolver::name_of(walk_class seen, targets::Target& target) {
 uint64_t Resolver::shared_witness(uint64_t witness, const targets::Target& target) {
   if (!target.is_fork()) return witness;
   const uint64_t in_parent = walk_sign_over(witness, target.id(), target.parent);
-  const Clock::time_point forked_at(Duration(target.announcement.start_ns));
-  return methods_.find(in_parent, forked_at) ? in_parent : witness;
+  return methods_.find(in_parent, time_at(target.announcement.start_ns)) ? in_parent : witness;
 }
 
 // A server's master runs little of the code that its workers do, so it is asked, for the sake of the workers to come.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "rbpf/base/clock.h"
 #include "rbpf/base/error.h"
 
 namespace rbpf::resolve {
@@ -63,7 +64,7 @@ SharedSpace SpaceReader::read(pid_t pid, uint64_t vm, const SharedSpace& last) {
 
   auto space = std::make_shared<AddressSpace>();
   native_space& in_kernel = space->in_kernel;
-  in_kernel = {.read_ns = static_cast<uint64_t>(Duration(Clock::now().time_since_epoch()).count()), .vm = vm};
+  in_kernel = {.read_ns = now_ns(), .vm = vm};
   std::vector<native_mapping> described;
   size_t bytes = 0;
   const size_t room = std::min(max_bytes, max_total_bytes - std::min(held_bytes(), max_total_bytes));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rbpf/base/duration.h"
+#include "rbpf/base/clock.h"
 #include "rbpf/walk/tags.h"
 #include "rbpf/walk/thread.h"
 
@@ -32,7 +32,7 @@ const HostWalk::Stack& HostWalk::take(const Vm& vm, const os::Memory& memory, ui
   // A thread lets go of the GVL only with its innermost frame whole and its pc written, under a JIT too.
   if (!holds_gvl) w->vm.zjit_entry = w->view.layout.frame_jit_return = w->view.layout.leaf_may_be_stale = 0;
   w->sample.process = process;
-  w->sample.time_ns = Duration(Clock::now().time_since_epoch()).count();
+  w->sample.time_ns = now_ns();
   walk_begin(w, WALK_OUTSIDE_RUBY);
   walk_context(reinterpret_cast<uint64_t>(w), ec);
   walk_note_tags(reinterpret_cast<uint64_t>(w));

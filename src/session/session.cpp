@@ -155,9 +155,9 @@ class Session::Pipeline final : public probe::Listener {
 
   void greet_newcomers() {
     while (!registry_.newcomers().empty()) {
-      targets::Target* target = registry_.find(registry_.newcomers().back());
+      targets::Target* target = registry_.find_live(registry_.newcomers().back());
       registry_.newcomers().pop_back();
-      if (!target || target->has_exited) continue;
+      if (!target) continue;
       const bool needs_storage =
           std::ranges::any_of(sampling_.tags, [](auto& tag) { return tag.key.is_in_fiber != 0; });
       if (needs_storage && !target->vm->layout().walk.ec_storage) {

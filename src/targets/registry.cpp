@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "rbpf/base/clock.h"
 #include "rbpf/os/cgroup.h"
 
 namespace rbpf::targets {
@@ -12,9 +13,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-Duration age_of(const Target& target) {
-  return Clock::now().time_since_epoch() - Duration(target.announcement.start_ns);
-}
+Duration age_of(const Target& target) { return Clock::now() - time_at(target.announcement.start_ns); }
 
 std::vector<uint64_t> cgroup_ids_of(const Scope& scope) {
   std::vector<uint64_t> ids(scope.cgroups.size());
@@ -42,6 +41,11 @@ void Registry::discover(const Scope& scope) {
 Target* Registry::find(uint64_t id) {
   const auto found = targets_.find(id);
   return found == targets_.end() ? nullptr : &found->second;
+}
+
+Target* Registry::find_live(uint64_t id) {
+  Target* target = find(id);
+  return target && !target->has_exited ? target : nullptr;
 }
 
 void Registry::add(const walk_process_event& event) {

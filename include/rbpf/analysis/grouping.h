@@ -52,7 +52,6 @@ class Grouping {
   const profile::Table<GroupId, Group>& groups() const { return groups_; }
   /// `none` for a frame that counts for its caller.
   GroupId of_frame(profile::FrameId frame) const { return of_frame_[frame]; }
-  GroupId of_sample(size_t index) const { return of_sample_[index]; }
   /// Whether a group's total says more than its self amount.
   bool has_totals() const { return has_totals_; }
 

@@ -26,6 +26,8 @@ class Registry {
   void resynchronize();
 
   Target* find(uint64_t id);
+  /// Null once it has exited, too.
+  Target* find_live(uint64_t id);
   const absl::node_hash_map<uint64_t, Target>& all() const { return targets_; }
 
   /// Looks for a Ruby in it now.
