@@ -6,7 +6,7 @@ require_relative "../system/support/profile"
 require_relative "../system/support/redmine"
 require_relative "support/profilers"
 
-MODES = %w[alloc exceptions syscalls].freeze
+MODES = Profilers::EVENT_MODES
 
 def with_rbpf(target, mode)
   command = [Paths::RBPF, "record", "-p", target, "-m", mode, "-o", Bench.scratch("out.pb.gz")]
@@ -60,11 +60,8 @@ end
 # By then the burst, in which every call is walked, is over.
 def measure_long_recording(server)
   puts "Redmine, syscalls mode from the 10th second on"
-  used = []
-  cost = server.under_load do
-    Profilers.rbpf(server.pid, "-m", "syscalls", warm_up: 10, seconds: 10) { used << Meter.cpu_time(server.pid) }
-  end
-  Bench.report "in BPF, of the target's time", 100 * cost.bpf / (used.last - used.first), "%", at_most: 3
+  cost = server.under_load { Profilers.rbpf(server.pid, "-m", "syscalls", warm_up: 10, seconds: 10) }
+  Bench.report "in BPF, of the target's time", 100 * cost.bpf / cost.work, "%", at_most: 3
   Bench.report "calls a second", cost.stats["samples"] / 20.0
   Bench.report "walks a second, the burst included", (cost.stats["samples"] - cost.stats["unwalked_events"]) / 20.0
 end

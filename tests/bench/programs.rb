@@ -6,7 +6,6 @@ require "socket"
 require_relative "support/profilers"
 
 RATE = 999
-PERIOD = 1.00618 / RATE
 BOOT = 2.5
 
 # The time inside stackprof's sampling, without that of its signal.
@@ -15,17 +14,11 @@ def stackprof_cost(pid)
   Meter.median(File.readlines(Bench.scratch("stackprof")).map(&:to_i)) / 1e3
 end
 
-# The cost, and the target's CPU time meanwhile.
-def attach(pid, *options, **times)
-  marks = []
-  [Profilers.rbpf(pid, *options, **times) { marks << Meter.cpu_time(pid) }, marks[1] - marks[0]]
-end
-
 def compare(pid, main_thread_works)
-  cost, work = attach(pid, "-r", RATE, warm_up: 2, seconds: 2)
-  bpf, own = [cost.bpf, cost.own].map { _1 * 1e6 / (work / PERIOD) }
+  cost = Profilers.rbpf(pid, "-r", RATE, warm_up: 2, seconds: 2)
+  bpf, own = cost.per_sample(RATE)
   rbspy = Profilers.rbspy(pid, RATE, 1)
-  Bench.report "mean depth", cost.stats["frames"].fdiv(cost.stats["samples"])
+  Bench.report "mean depth", cost.mean_depth
   Bench.report "rbspy --nonblocking, per sample", rbspy, "µs"
   Bench.report "stackprof, per sample, less its signal", stackprof_cost(pid), "µs" if main_thread_works
   Bench.report "rbpf in the kernel", bpf, "µs", at_most: rbspy / 200
@@ -39,8 +32,8 @@ end
 def try_modes(pid)
   Profilers::VARIANTS.each do |variant|
     Bench.attempt do
-      cost, work = attach(pid, *variant, warm_up: 1, seconds: 1)
-      Bench.report "#{variant.join(" ")}: BPF and rbpf, of its time", 100 * (cost.bpf + cost.own) / work, "%",
+      cost = Profilers.rbpf(pid, *variant, warm_up: 1, seconds: 1)
+      Bench.report "#{variant.join(" ")}: BPF and rbpf, of its time", 100 * (cost.bpf + cost.own) / cost.work, "%",
                    at_most: (3 if Profilers::EVENT_MODES.include?(variant.last))
     end
   end

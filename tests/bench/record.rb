@@ -6,8 +6,6 @@ require_relative "../system/support/profile"
 require_relative "../system/support/redmine"
 require_relative "support/profilers"
 
-def period_ns(rate) = (1.00618e9 / rate).to_i
-
 def report(...) = Bench.report(...)
 
 def rbpf_command(rate, *arguments)
@@ -26,19 +24,13 @@ ensure
   Process.wait(pid)
 end
 
-# Microseconds per sample in the kernel and in rbpf, once the caches are warm.
-def rbpf_cost(target, rate, warm_up, seconds)
-  with_rbpf(target, rate) do |pid|
-    sleep warm_up
-    bpf, own, work = Meter.timing_bpf { Bench.growth(seconds) { [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(target)] } }
-    [bpf, own].map { _1 * 1e6 / (work * 1e9 / period_ns(rate)) }
-  end
-end
-
 def compare_on_redmine(server, rate, warm_up, seconds)
   puts "Redmine at #{rate} Hz, per sample"
-  bpf, own, rbspy = server.under_load { [*rbpf_cost(server.pid, rate, warm_up, seconds), Profilers.rbspy(server.pid, rate, 8)] }
-  report "mean depth", stats["frames"].fdiv(stats["samples"])
+  cost, rbspy = server.under_load do
+    [Profilers.rbpf(server.pid, "-r", rate, warm_up: warm_up, seconds: seconds), Profilers.rbspy(server.pid, rate, 8)]
+  end
+  bpf, own = cost.per_sample(rate)
+  report "mean depth", cost.mean_depth
   report "rbspy --nonblocking", rbspy, "µs"
   report "rbpf in the kernel", bpf, "µs", at_most: rbspy / 200
   report "rbpf in the kernel and in user space", bpf + own, "µs", at_most: rbspy / 100
@@ -58,9 +50,9 @@ def compare_stalls(seconds = 1, rounds = 9)
       stall.call + (Meter.cpu_time(pid) - before) * 1e6
     end
     results = Array.new(rounds) do
-      [stall.call, Meter.with_floor(period_ns(999), &stall), stall.call("stackprof"), with_rbpf(target.pid, 999, &with_own_cpu)]
+      [stall.call, Meter.with_floor(Profilers.period_ns(999), &stall), stall.call("stackprof"), with_rbpf(target.pid, 999, &with_own_cpu)]
     end
-    idle, floor, stackprof, rbpf = results.transpose.map { Meter.median(_1) / (seconds * 1e9 / period_ns(999)) }
+    idle, floor, stackprof, rbpf = results.transpose.map { Meter.median(_1) / (seconds * 1e9 / Profilers.period_ns(999)) }
     report "the floor's stall", floor - idle, "µs"
     report "stackprof above the floor", stackprof - floor, "µs"
     report "rbpf above the floor, its own CPU included", rbpf - floor, "µs", at_most: (stackprof - floor) / 2
@@ -70,12 +62,7 @@ end
 def measure_start_and_memory(server)
   puts "Start and memory, on Redmine at 99 Hz"
   server.under_load do
-    delays = Array.new(5) do
-      started = Time.now.to_f
-      system(*rbpf_command(99, "-p", server.pid, "-d", 0.5, "--timeline"), exception: true)
-      profile.samples.map { _1.labels["timestamp_ns"] }.min / 1e6 - started * 1e3
-    end
-    report "from the command to the first sample", Meter.median(delays), "ms", at_most: 150
+    report "from the command to the first sample", Profilers.start_delay(server.pid, seconds: 0.5, &:samples), "ms", at_most: 150
 
     pid = spawn(*(rbpf_command(99, "-p", server.pid, "-d", 30) - ["-q"]), %i[out err] => File::NULL)
     sleep 1

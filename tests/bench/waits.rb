@@ -21,11 +21,7 @@ Bench.case("idle") do
 end
 
 # Microseconds per sample at 999 Hz.
-def sample_cost(server, *options)
-  used = []
-  cost = Profilers.rbpf(server.pid, "-r", 999, *options, seconds: 2, warm_up: 2) { used << Meter.cpu_time(server.pid) }
-  (cost.bpf + cost.own) * 1e6 / ((used.last - used.first) * 993)
-end
+def sample_cost(server) = Profilers.rbpf(server.pid, "-r", 999, seconds: 2, warm_up: 2).per_sample(999).sum
 
 # The same Redmine twice: in one of them the method that gives the endpoint has another name.
 Bench.case("labels") do

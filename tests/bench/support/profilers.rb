@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require "json"
+require_relative "../../system/support/profile"
 require_relative "bench"
 
 # What each profiler costs on a process that is running.
@@ -11,16 +12,21 @@ module Profilers
   # Each mode, and CPU mode with native frames.
   VARIANTS = [*MODES.map { ["-m", _1] }, ["--native"]].freeze
 
-  # Seconds of CPU time. `bpf` and `own` are those of the `seconds` after the warm-up, and `total` is rbpf's from its
-  # start to its exit, with BPF's.
-  Cost = Struct.new(:start, :bpf, :own, :total, :seconds, :megabytes, :stats) do
+  # Seconds of CPU time. `bpf`, `own` and the target's `work` are those of the `seconds` after the warm-up, and `total`
+  # is rbpf's from its start to its exit, with BPF's.
+  Cost = Struct.new(:start, :bpf, :own, :work, :total, :seconds, :megabytes, :stats) do
     def share_of_core = 100 * (bpf + own) / seconds
+    def mean_depth = stats["frames"].fdiv(stats["samples"])
     def unresolved_percent = 100.0 * stats["unresolved_frames"] / [stats["frames"], 1].max
+
+    # Microseconds in the kernel and in rbpf.
+    def per_sample(rate) = [bpf, own].map { _1 * 1e6 / (work * 1e9 / Profilers.period_ns(rate)) }
   end
 
   module_function
 
-  # The block, if any, runs at both ends of the measured time.
+  def period_ns(rate) = (1.00618e9 / rate).to_i
+
   def rbpf(target, *options, seconds:, warm_up: 0)
     command = [Paths::RBPF, "record", "-p", target, "-o", Bench.scratch("out.pb.gz"), "--stats", Bench.scratch("stats"), *options]
     cost = Cost.new
@@ -29,14 +35,24 @@ module Profilers
         await(log, "recording process")
         cost.start = Meter.cpu_time(pid)
         sleep warm_up
-        cost.bpf, cost.own, cost.seconds = Bench.growth(seconds) do
-          yield if block_given?
-          [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.now]
+        cost.bpf, cost.own, cost.work, cost.seconds = Bench.growth(seconds) do
+          [Meter.bpf_time(pid), Meter.cpu_time(pid), Meter.cpu_time(target), Meter.now]
         end
         finish(pid, log, cost)
       end
     end
     cost.tap { _1.stats = JSON.parse(File.read(Bench.scratch("stats"))) }
+  end
+
+  # Milliseconds from the command to the first of the samples that the block picks from its profile.
+  def start_delay(target, *options, seconds:)
+    file = Bench.scratch("out.pb.gz")
+    delays = Array.new(5) do
+      started = Time.now.to_f
+      system(*[Paths::RBPF, "record", "-q", "--timeline", "-p", target, "-d", seconds, "-o", file, *options].map(&:to_s), exception: true)
+      yield(Profile.new(file)).map { _1.labels["timestamp_ns"] }.min / 1e6 - started * 1e3
+    end
+    Meter.median(delays)
   end
 
   def await(log, text)
