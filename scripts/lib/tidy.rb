@@ -47,9 +47,15 @@ def relocated(file)
   end
 end
 
+# The commands all use the same private names, and the fuzz targets have the same entry point.
+def set_apart(text, name)
+  text = text.sub("namespace rbpf::cli {", "namespace rbpf::cli::#{name}_file {") if text.match?(/^Command \w+\(\) \{/)
+  text.sub("LLVMFuzzerTestOneInput", name)
+end
+
 def tidy_joined(files)
   Tempfile.create(%w[joined .cpp]) do |joined|
-    files.each { joined.puts(relocated(_1)) }
+    files.each { joined.puts(set_apart(relocated(_1), File.basename(_1, ".cpp"))) }
     joined.flush
     tidy(joined.path, flags(files))
   end
@@ -76,9 +82,8 @@ def failures(groups)
 end
 
 # A file with its own `main` cannot be joined with another.
-joinable, single = ARGV.partition { _1.end_with?(".cpp") && !File.binread(_1).match?(/^(int main|extern "C"|BENCHMARK_MAIN)/) }
-# The commands' files all use the same names, which would split the rest of src/ with them.
-groups = joinable.group_by { _1[%r{\Asrc/cli/.*|\A[^/]+}] }.values + single.map { [_1] }
+joinable, single = ARGV.partition { _1.end_with?(".cpp") && !File.binread(_1).match?(/^int main/) }
+groups = joinable.group_by { _1[%r{\A[^/]+}] }.values + single.map { [_1] }
 findings = []
 until groups.empty?
   final, joined = failures(groups).partition { |files, _| files.one? }
