@@ -41,7 +41,7 @@ struct {
 
 // A wake-up costs more than several samples, so user space mostly drains on its own timer. It is woken for what it
 // must read before the target changes or exits, and when the ring has begun to fill.
-WALK_INLINE long emit(void* records, uint64_t size, int is_urgent) {
+WALK_INLINE long emit(void* records, uint64_t size, uint64_t is_urgent) {
   const uint64_t used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
   // The last eighth is kept for process events.
   if (used + size > ring_size / 8 * 7) return -1;

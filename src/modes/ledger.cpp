@@ -1,5 +1,7 @@
 #include "rbpf/modes/ledger.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -64,7 +66,7 @@ Entry Ledger::with_context(Entry entry, const probe::RawSample& sample, targets:
     std::string value(is_outer ? "" : resolver_.name_of(note->of_class, target));
     if (value.empty() || std::ranges::count(ruby::job_wrappers, value) > 0) continue;
     if (landmark.kind == WALK_CLASS_OF_SELF_AND_ARGUMENT)
-      value = note->length ? value + '#' + ruby::text_of(*note) : "";
+      value = note->length ? fmt::format("{}#{}", value, ruby::text_of(*note)) : "";
     entry = with_label(entry, landmark.label, value);
   }
   // In the order of the options, so that equal labels make one set.

@@ -9,7 +9,7 @@
 namespace rbpf::resolve {
 namespace {
 
-constexpr size_t max_name_bytes = 64 << 20;
+constexpr size_t max_symbol_bytes = 64 << 20;
 constexpr size_t max_places = 100'000;
 
 native::KernelSymbols read_kernel_symbols() {
@@ -174,7 +174,7 @@ NativeFrames::Place NativeFrames::place_of(const AddressSpace& space, uint64_t a
 
 profile::FrameId NativeFrames::intern(const native::Library& library, std::string_view name, uint64_t address) {
   profile::Profile& profile = *profile_;
-  if (name_bytes_ > max_name_bytes) return profile.intern_synthetic("(unknown native code)");
+  if (name_bytes_ > max_symbol_bytes) return profile.intern_synthetic("(unknown native code)");
   const size_t known_strings = profile.strings.size();
   const os::CodeMapping& code = library.mapping;
   const profile::MappingId mapping = profile.mappings.intern(

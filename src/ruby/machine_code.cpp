@@ -143,7 +143,9 @@ bool step_arm64(Tracer& tracer, const cs_insn& instruction) {
   return true;
 }
 
-std::vector<Access> run(Tracer tracer, uint16_t machine, std::string_view code, uint64_t address) {
+std::vector<Access> run(uint16_t machine, std::string_view code, uint64_t address, bool scans) {
+  Tracer tracer;
+  tracer.scans = scans;
   const bool is_x86 = machine == EM_X86_64;
   csh handle = 0;
   if (cs_open(is_x86 ? CS_ARCH_X86 : CS_ARCH_ARM64, is_x86 ? CS_MODE_64 : CS_MODE_ARM, &handle) != CS_ERR_OK) return {};
@@ -162,13 +164,11 @@ std::vector<Access> run(Tracer tracer, uint16_t machine, std::string_view code, 
 }  // namespace
 
 std::vector<Access> trace_accesses(uint16_t machine, std::string_view code, uint64_t address) {
-  return run({}, machine, code, address);
+  return run(machine, code, address, /*scans=*/false);
 }
 
 std::vector<Access> scan_accesses(uint16_t machine, std::string_view code, uint64_t address) {
-  Tracer tracer;
-  tracer.scans = true;
-  return run(tracer, machine, code, address);
+  return run(machine, code, address, /*scans=*/true);
 }
 
 }  // namespace rbpf::ruby

@@ -70,7 +70,7 @@ std::vector<os::CodeMapping> candidates_in(const os::CoreFile& core) {
     return file.path.find("/libruby", file.path.rfind('/')) != std::string::npos;
   };
   // The first failure is the one that is told.
-  std::ranges::stable_partition(files, is_libruby);
+  std::stable_partition(files.begin(), files.end(), is_libruby);
   files.resize(std::min(files.size(), max_candidates));
   return files;
 }

@@ -25,7 +25,9 @@ void put(int row, std::string_view text, attr_t style, short colours = 0) {
 
 /// Each colour is also the number of its pair. Pair 0 is the terminal's own.
 short colour_of(analysis::Origin origin) {
-  return origin == analysis::Origin::native ? COLOR_YELLOW : origin == analysis::Origin::kernel ? COLOR_MAGENTA : 0;
+  if (origin == analysis::Origin::native) return COLOR_YELLOW;
+  if (origin == analysis::Origin::kernel) return COLOR_MAGENTA;
+  return 0;
 }
 
 }  // namespace
@@ -51,7 +53,7 @@ Terminal::Terminal(screen* session) : session_(session) {
   const char* refusal = getenv("NO_COLOR");
   if ((refusal && *refusal) || !has_colors() || start_color() == ERR) return;
   use_default_colors();
-  for (const short colour : {COLOR_YELLOW, COLOR_MAGENTA}) init_pair(colour, colour, -1);
+  for (const short colour : std::initializer_list<short>{COLOR_YELLOW, COLOR_MAGENTA}) init_pair(colour, colour, -1);
 }
 
 Terminal::~Terminal() {

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 #include <zlib.h>
@@ -257,7 +258,7 @@ TEST(Summary, FitsOneScreen) {
     profile.metadata.facts.insert({{"lost_samples", "1"}, {"hidden_idle", "1"}});
     for (int i = 1; i <= 30; ++i) {
       const std::string n = std::to_string(i);
-      add(profile, "m" + n + "@/app/a.rb@" + n, i,
+      add(profile, fmt::format("m{0}@/app/a.rb@{0}", i), i,
           {{"endpoint", n}, {"exception", n}, {"syscall", n}, {"tid", n}, {"thread", n}, {"state", "gvl"}});
     }
     EXPECT_EQ(std::ranges::count(summary_of(profile), '\n') + 1, 23) << summary_of(profile);
