@@ -104,7 +104,7 @@ WALK_INLINE void walk_identify(uint64_t handle, struct walker* w) {
   frame->witness = w->witness;
   frame->entry = w->entry;
   const uint64_t stamp = w->witness_is_old && w->entry == slot ? w->old_stamp : w->stamp;
-  struct walk_past_frame* past = walk_past_frame_at(w, depth);
+  struct walk_past_frame* past = walk_past_frame_at(walk_history_of(w), depth);
   past->by_method = walk_history_key(kind, frame->iseq, slot, frame->pc) + stamp;
   if (w->witness <= WALK_TRUNCATED) past->by_method = past->by_env = 0;
 }

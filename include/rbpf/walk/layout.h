@@ -28,7 +28,8 @@
 
 #define WALK_DECLARE(name) uint16_t name;
 
-struct walk_layout {
+// Aligned, so that it is copied by words.
+struct __attribute__((aligned(8))) walk_layout {
   WALK_LAYOUT_FIELDS(WALK_DECLARE)
   WALK_BUILD_FIELDS(WALK_DECLARE)
 };

@@ -78,9 +78,19 @@ WALK_STEP walk_note_mark(uint64_t handle, uint64_t offset) {
   if (index == WALK_MAX_MARKS) return 0;
   const struct walk_mark* mark = &w->vm.marks[walk_masked(index, WALK_MAX_MARKS - 1)];
   const uint64_t argument = walk_word(&w->view, walk_member(frame, layout->frame_ep) - mark->argument);
+  const uint64_t self = walk_member(frame, layout->frame_self);
+  const uint64_t key = w->stamp + walk_history_key(index, self, argument, w->depth);
+  // One request gives many samples.
+  if (key == w->mark_key && walk_phase(&w->gc) != WALK_MOVING) {
+    *walk_drafted_note(w) = w->mark_note;
+    walk_keep_note(w);
+    return 0;
+  }
   walk_draft_note(w, WALK_ABOUT_MARK, index)->depth = w->depth;
   if (mark->kind == WALK_CLASS_OF_SELF_AND_ARGUMENT) walk_draft_text(handle, argument);
-  walk_draft_class(handle, mark->kind == WALK_CLASS_OF_ARGUMENT ? argument : walk_member(frame, layout->frame_self));
+  walk_draft_class(handle, mark->kind == WALK_CLASS_OF_ARGUMENT ? argument : self);
+  w->mark_note = *walk_drafted_note(w);
+  w->mark_key = w->witness ? key : 0;
   walk_keep_class_note(handle, w);
   return 0;
 }

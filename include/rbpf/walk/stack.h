@@ -29,22 +29,22 @@ WALK_INLINE const struct walk_env* walk_copied_env(const struct walker* w, uint6
   return (const struct walk_env*)walk_copied_value(w, offset);
 }
 
-WALK_INLINE struct walk_env walk_env_at(struct walker* w, uint64_t ep) {
+// Lasts until w->copy is next used.
+WALK_INLINE const struct walk_env* walk_env_at(struct walker* w, uint64_t ep) {
   const struct walk_env* env = walk_copied_env(w, ep);
-  if (env) return *env;
+  if (env) return env;
   walk_read(&w->view, w->copy, sizeof *env, ep - 16);
-  const struct walk_env fetched = {w->copy[0], w->copy[1], w->copy[2]};
-  return fetched;
+  return (const struct walk_env*)w->copy;
 }
 
-WALK_INLINE int walk_ends_chain(struct walk_env env) {
-  return (env.flags & (RUBY_ENV_LOCAL | RUBY_ENV_DEFINE_METHOD)) != 0;
+WALK_INLINE int walk_ends_chain(const struct walk_env* env) {
+  return (env->flags & (RUBY_ENV_LOCAL | RUBY_ENV_DEFINE_METHOD)) != 0;
 }
 
 // The slot of an environment that ends a chain, if it leads to a method entry.
-WALK_INLINE uint64_t walk_method_slot(struct walk_env env) {
-  const uint64_t kind = env.flags & RUBY_FRAME_KIND_MASK;
-  return kind == RUBY_METHOD_FRAME || kind == RUBY_C_FRAME || env.flags & RUBY_ENV_DEFINE_METHOD ? env.slot : 0;
+WALK_INLINE uint64_t walk_method_slot(const struct walk_env* env) {
+  const uint64_t kind = env->flags & RUBY_FRAME_KIND_MASK;
+  return kind == RUBY_METHOD_FRAME || kind == RUBY_C_FRAME || env->flags & RUBY_ENV_DEFINE_METHOD ? env->slot : 0;
 }
 
 // Leaves in w->entry the method slot of the environments around a block. Returns 0 if their chain is broken.
@@ -52,13 +52,13 @@ WALK_STEP walk_find_method(uint64_t handle, uint64_t parent) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   for (unsigned i = 0; i < WALK_MAX_BLOCK_NESTING; i++) {
-    const struct walk_env env = walk_env_at(w, parent & ~(uint64_t)3);
-    if (!(env.flags & 1)) break;
+    const struct walk_env* env = walk_env_at(w, parent & ~(uint64_t)3);
+    if (!(env->flags & 1)) break;
     if (walk_ends_chain(env)) {
       w->entry = walk_method_slot(env);
       return 1;
     }
-    parent = env.parent;
+    parent = env->parent;
   }
   return 0;
 }
@@ -81,26 +81,25 @@ WALK_INLINE void walk_add(struct walker* w, uint64_t kind, uint64_t pc, uint64_t
   const struct walk_frame frame = {kind, pc, iseq, slot};
   *walk_sent_frame(w, w->sample.count++) = frame;
   w->depth++;
+  w->same_depth = 0;
 }
-
-WALK_INLINE int walk_has_changed(struct walker* w) { return w->sample.count || w->depth >= walk_history_of(w)->depth; }
 
 WALK_INLINE uint64_t walk_entry_mark(const struct walker* w, uint64_t flags) {
   return flags / RUBY_FRAME_FINISH & w->entry_mark;
 }
 
 // Adds a frame, or steps over it if the lane has it already.
-WALK_INLINE void walk_visit(struct walker* w, uint64_t kind, uint64_t flags, const uint64_t* frame, uint64_t slot,
-                            uint64_t by_env) {
+WALK_INLINE void walk_visit(struct walker* w, struct walk_history* history, uint64_t kind, uint64_t flags,
+                            const uint64_t* frame, uint64_t slot, uint64_t by_env) {
   const uint64_t iseq = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_iseq);
   uint64_t pc = kind == RUBY_C_FRAME ? 0 : walk_member(frame, w->view.layout.frame_pc);
   // Loading an extension pushes a top frame with no code.
   if (kind == RUBY_C_BLOCK_FRAME || kind == RUBY_DUMMY_FRAME || (kind == RUBY_TOP_FRAME && !pc)) return;
   pc = (pc & ~w->entry_mark) | walk_entry_mark(w, flags);
-  struct walk_past_frame* past = walk_past_frame_at(w, w->depth);
+  struct walk_past_frame* past = walk_past_frame_at(history, w->depth);
   past->by_env = by_env;
   const uint64_t stamp = past->by_method - walk_history_key(kind, iseq, slot, pc);
-  if (walk_has_changed(w) || (stamp != w->stamp && stamp != w->old_stamp)) {
+  if (w->depth >= w->same_depth || (stamp != w->stamp && stamp != w->old_stamp)) {
     walk_add(w, kind, pc, iseq, slot);
   } else {
     w->depth++;
@@ -112,23 +111,25 @@ WALK_STEP walk_visit_closure(uint64_t handle, uint64_t offset, uint64_t by_env) 
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   const uint64_t* frame = walk_control_frame(w, offset);
-  const struct walk_env env = walk_env_at(w, walk_member(frame, w->view.layout.frame_ep));
-  uint64_t kind = env.flags & 1 ? env.flags & RUBY_FRAME_KIND_MASK : (uint64_t)WALK_UNREADABLE;
+  const struct walk_env* env = walk_env_at(w, walk_member(frame, w->view.layout.frame_ep));
+  const uint64_t flags = env->flags;
+  uint64_t kind = flags & 1 ? flags & RUBY_FRAME_KIND_MASK : (uint64_t)WALK_UNREADABLE;
   w->entry = walk_method_slot(env);
   if (kind == RUBY_C_BLOCK_FRAME) return 0;
-  if (kind != WALK_UNREADABLE && !walk_ends_chain(env) && !walk_find_method(handle, env.parent)) kind = WALK_UNREADABLE;
-  walk_visit(w, kind, env.flags, frame, w->entry, by_env);
+  if (kind != WALK_UNREADABLE && !walk_ends_chain(env) && !walk_find_method(handle, env->parent))
+    kind = WALK_UNREADABLE;
+  walk_visit(w, walk_history_of(w), kind, flags, frame, w->entry, by_env);
   return 0;
 }
 
-WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, uint64_t offset) {
+WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, struct walk_history* history, uint64_t offset) {
   const struct walk_layout* layout = &w->view.layout;
   const uint64_t* frame = walk_control_frame(w, offset);
   const uint64_t ep = walk_member(frame, layout->frame_ep);
   if (walk_member(frame, layout->frame_pc) - w->marks_start < w->marks_size) walk_note_mark(handle, offset);
   const struct walk_env* env = walk_copied_env(w, ep);
-  if (env && env->flags & 1 && walk_ends_chain(*env)) {
-    walk_visit(w, env->flags & RUBY_FRAME_KIND_MASK, env->flags, frame, walk_method_slot(*env), 0);
+  if (env && env->flags & 1 && walk_ends_chain(env)) {
+    walk_visit(w, history, env->flags & RUBY_FRAME_KIND_MASK, env->flags, frame, walk_method_slot(env), 0);
     return;
   }
   // An environment on the heap stays what it is for an epoch. One on the stack does while its callers do.
@@ -136,7 +137,7 @@ WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, uint64_t offse
   const uint64_t parent = env ? env->parent + walk_entry_mark(w, env->flags) : 0;
   const uint64_t by_env = w->stamp + walk_history_key(parent, walk_member(frame, layout->frame_iseq), ep,
                                                       walk_member(frame, layout->frame_pc));
-  if (!walk_has_changed(w) && walk_past_frame_at(w, w->depth)->by_env == by_env &&
+  if (w->depth < w->same_depth && walk_past_frame_at(history, w->depth)->by_env == by_env &&
       (env || ep - w->stack_start >= w->stack_size)) {
     w->depth++;
   } else {
@@ -148,11 +149,12 @@ WALK_INLINE void walk_frame_at(uint64_t handle, struct walker* w, uint64_t offse
 WALK_STEP walk_batch(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
+  struct walk_history* history = walk_history_of(w);
   WALK_KEEP_LOOP
   for (unsigned i = 0; i < WALK_BATCH_FRAMES; i++) {
-    if (w->unread <= (w->holds_leaf ? w->view.layout.frame_size : 0)) return 0;
+    if (w->unread <= w->leaf_size) return 0;
     w->unread -= w->view.layout.frame_size;
-    walk_frame_at(handle, w, w->unread);
+    walk_frame_at(handle, w, history, w->unread);
   }
   return 1;
 }
@@ -206,7 +208,7 @@ WALK_STEP walk_chunk(uint64_t handle) {
   if (fiber->end == fiber->leaf) w->fiber_count--;
   if (in_gap || !count) return 1;
 
-  w->holds_leaf = w->fiber_count == 0;
+  w->leaf_size = w->fiber_count ? 0 : frame_size;
   w->unread = count * frame_size;
   // One frame more is always there, and is the leaf's caller in a chunk of one.
   if (walk_read(&w->view, w->control, walk_at_most(w->unread + frame_size, sizeof w->control), fiber->end)) {
@@ -216,8 +218,8 @@ WALK_STEP walk_chunk(uint64_t handle) {
   walk_copy_values(w, fiber);
   for (unsigned i = 0; i < WALK_CHUNK_FRAMES / WALK_BATCH_FRAMES && walk_batch(handle); i++) {
   }
-  if (fiber->end == fiber->leaf && !w->holds_leaf) w->fiber_depth = w->depth;
-  w->has_suspect_leaf = w->holds_leaf && walk_leaf(handle);
+  if (fiber->end == fiber->leaf && !w->leaf_size) w->fiber_depth = w->depth;
+  w->has_suspect_leaf = w->leaf_size && walk_leaf(handle);
   return 1;
 }
 
@@ -239,6 +241,7 @@ WALK_STEP walk_fibers(uint64_t handle, uint64_t total) {
   w->gap = total > w->max_depth ? total - w->max_depth : 0;
   w->before_gap = w->max_depth / 2;
   w->has_suspect_leaf = 0;
+  w->same_depth = w->sample.count ? 0 : walk_history_of(w)->depth;
   for (unsigned i = 0; i < WALK_MAX_CHUNKS && walk_advance(handle); i++) {
   }
   return 0;

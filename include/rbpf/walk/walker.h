@@ -67,13 +67,18 @@ struct walker {
   uint64_t fiber_count;
   uint64_t before_gap, gap;  // frames to walk until the truncated part, and its length
   uint64_t unread;           // bytes of `control`
-  uint64_t holds_leaf, has_suspect_leaf;
+  uint64_t leaf_size;        // of those that are the leaf's
+  uint64_t same_depth;       // up to where the lane may have the frames already
+  uint64_t has_suspect_leaf;
   uint64_t identified;                 // how many of `frames`
   uint64_t stack_start, stack_size;    // all of the fiber's values
   uint64_t values_start, values_size;  // those that were copied
 
   // What steps return, since Linux 5.10 passes only scalars to and from them.
   uint64_t entry, witness, witness_is_old;
+
+  uint64_t mark_key;  // of the last marked frame, whose note is kept
+  struct walk_note mark_note;
 
   uint64_t copy[16];
   struct walk_fiber fibers[WALK_MAX_FIBERS];
@@ -105,8 +110,8 @@ WALK_INLINE struct walk_history* walk_history_of(struct walker* w) {
   return &w->histories[walk_masked(w->sample.lane, WALK_LANES_PER_CPU - 1)];
 }
 
-WALK_INLINE struct walk_past_frame* walk_past_frame_at(struct walker* w, uint64_t depth) {
-  return &walk_history_of(w)->frames[walk_at_most(depth, WALK_HISTORY_FRAMES)];
+WALK_INLINE struct walk_past_frame* walk_past_frame_at(struct walk_history* history, uint64_t depth) {
+  return &history->frames[walk_at_most(depth, WALK_HISTORY_FRAMES)];
 }
 
 WALK_INLINE struct walk_frame* walk_sent_frame(struct walker* w, uint64_t index) {
