@@ -35,13 +35,13 @@ int64_t counter(const Metadata& metadata, const std::string& key) {
 }
 
 constexpr Wording wordings[] = {
-      {"wall", "wall", "wall", "wall", "threads", "methods that run or wait", "state"},
-      {"gvl", "delay", "GVL delay", "delay", "threads waiting", "methods that held the GVL"},
-      {"alloc", "alloc_objects", "allocated objects", "objects", "per second", "methods that allocate"},
-      {"exceptions", "exceptions", "exceptions", "raises", "per second", "raised at", "exception"},
-      {"syscalls", "syscall_time", "system calls", "time", "", "methods that make them", "syscall"},
-      {"syscalls", "syscalls", "system calls", "calls", "per second", "methods that make them", "syscall"},
-  };
+    {"wall", "wall", "wall", "wall", "threads", "methods that run or wait", "state"},
+    {"gvl", "delay", "GVL delay", "delay", "threads waiting", "methods that held the GVL"},
+    {"alloc", "alloc_objects", "allocated objects", "objects", "per second", "methods that allocate"},
+    {"exceptions", "exceptions", "exceptions", "raises", "per second", "raised at", "exception"},
+    {"syscalls", "syscall_time", "system calls", "time", "", "methods that make them", "syscall"},
+    {"syscalls", "syscalls", "system calls", "calls", "per second", "methods that make them", "syscall"},
+};
 
 }  // namespace
 

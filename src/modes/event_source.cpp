@@ -36,7 +36,8 @@ void EventSource::on_ruby(targets::Target& target) {
 void EventSource::stop() {
   events_.set_counting(false);
   if (!waiting_.empty()) {
-    log::warn(fmt::format("{} processes could not be read in time, and may be missing; record for longer", waiting_.size()));
+    log::warn(
+        fmt::format("{} processes could not be read in time, and may be missing; record for longer", waiting_.size()));
   }
 }
 
