@@ -127,5 +127,8 @@ WALK_INLINE struct walker* begin_event(uint32_t* handle, uint64_t occurrences, u
 WALK_INLINE void send_event(uint32_t handle, struct walker* w, struct process* process) {
   send_sample(w, process);
   struct event_cpu* cpu = own_event_cpu();
-  if (cpu) __sync_fetch_and_add(&cpu->users[walk_masked(handle / cpu_count - 1, WALKERS_FOR_EVENTS - 1)], -1);
+  if (!cpu) return;
+  cpu->paid_off_ns += extra_walks(w) * walk_period_ns;
+  process->paid_off_ns += extra_walks(w) * walk_period_ns;
+  __sync_fetch_and_add(&cpu->users[walk_masked(handle / cpu_count - 1, WALKERS_FOR_EVENTS - 1)], -1);
 }

@@ -115,6 +115,9 @@ WALK_INLINE void fill_sample(uint32_t handle, struct walker* w, struct process* 
 
 WALK_INLINE uint32_t handle_of(const struct walker* w) { return w->sample.lane / WALK_LANES_PER_CPU - 1; }
 
+// Where the number of walks is limited, a very deep one counts for several.
+WALK_INLINE uint64_t extra_walks(const struct walker* w) { return w->depth / 256; }
+
 WALK_INLINE void send_sample(struct walker* w, struct process* process) {
   if (unwinds_native) send_native_stack(handle_of(w));
   // Only a timer is sure to come again.

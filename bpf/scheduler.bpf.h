@@ -38,6 +38,10 @@ WALK_INLINE int can_run(struct task_struct* task) {
   return bpf_core_field_exists(task->__state) ? BPF_CORE_READ(task, __state) == 0 : BPF_CORE_READ(old, state) == 0;
 }
 
+WALK_INLINE uint64_t price_of_walk(uint64_t tick) {
+  return (timer_period > tick ? timer_period : tick) / WALKS_PER_TICK;
+}
+
 // Returns whether the current thread, which leaves its CPU, is to be walked.
 WALK_STEP leave(uint64_t now, uint64_t tick, uint64_t is_preempted) {
   struct task_struct* task = (struct task_struct*)bpf_get_current_task();
@@ -46,7 +50,7 @@ WALK_STEP leave(uint64_t now, uint64_t tick, uint64_t is_preempted) {
   if (!thread) return 0;
   thread->absence.woken_ns = is_preempted || can_run(task) ? now : 0;
   thread->absence.left_ns = now;
-  const uint64_t price = (timer_period > tick ? timer_period : tick) / WALKS_PER_TICK;
+  const uint64_t price = price_of_walk(tick);
   if (thread->rested_ns < now + WALK_BURST * price) {
     thread->rested_ns = (thread->rested_ns > now ? thread->rested_ns : now) + price;
     return 1;
@@ -76,11 +80,13 @@ WALK_STEP arrive(uint64_t task_address, uint64_t now, uint64_t tick) {
   return 0;
 }
 
-WALK_STEP note_whether_ruby(uint64_t is_ruby) {
+WALK_STEP note_walk(uint64_t is_ruby, uint64_t extra_price) {
   struct task_struct* task = (struct task_struct*)bpf_get_current_task();
   const struct process* process = ruby_of(task);
   struct thread* thread = process ? thread_of(task, process) : 0;
-  if (thread) thread->is_ruby = is_ruby;
+  if (!thread) return 0;
+  thread->is_ruby = is_ruby;
+  thread->rested_ns += extra_price;
   return 0;
 }
 
@@ -97,7 +103,7 @@ int on_switch(struct bpf_raw_tracepoint_args* context) {
   if (!process || !w || !leave(now, tick, (uint8_t)context->args[0])) return 0;
   fill_sample(handle, w, process, WALK_BY_SWITCH);
   note_gvl(handle);
-  note_whether_ruby(w->thread && w->sample.activity != WALK_EXITING);
+  note_walk(w->thread && w->sample.activity != WALK_EXITING, extra_walks(w) * price_of_walk(tick));
   w->sample.time_ns = now;
   w->sample.occurrences = w->sample.weight = 0;
   send_sample(w, process);

@@ -5,7 +5,12 @@
 #include "rbpf/walk/leaf.h"
 #include "rbpf/walk/witness.h"
 
-enum { WALK_IDENTIFY_FRAMES = 16, WALK_IDENTIFY_ROUNDS = WALK_RECORD_FRAMES / WALK_IDENTIFY_FRAMES };
+// The verifier goes through each turn of a loop, and that of walk_identify_some takes much of rbpf's start.
+enum {
+  WALK_PREFETCH_FRAMES = 32,
+  WALK_IDENTIFY_FRAMES = 8,
+  WALK_IDENTIFY_ROUNDS = WALK_RECORD_FRAMES / WALK_IDENTIFY_FRAMES
+};
 
 WALK_INLINE uint64_t walk_key(uint64_t kind, uint64_t iseq, uint64_t entry) {
   return kind * 0x8cb92ba72f3d8dd7ULL + iseq * 0xa0761d6478bd642fULL + entry * 0xe7037ed1a0b428dbULL;
@@ -113,7 +118,7 @@ WALK_STEP walk_prefetch_buckets(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
   WALK_KEEP_LOOP
-  for (uint64_t i = 0; i < WALK_IDENTIFY_FRAMES && w->identified + i < w->sample.count; i++) {
+  for (uint64_t i = 0; i < WALK_PREFETCH_FRAMES && w->identified + i < w->sample.count; i++) {
     const struct walk_frame* frame = walk_sent_frame(w, w->identified + i);
     const struct walk_bucket* bucket =
         walk_bucket_of(w, walk_bucket_hash(w, walk_key(frame->witness, frame->iseq, frame->entry)));
@@ -126,7 +131,7 @@ WALK_STEP walk_prefetch_buckets(uint64_t handle) {
 WALK_STEP walk_identify_some(uint64_t handle) {
   struct walker* w = walker_of(handle);
   if (!w) return 0;
-  walk_prefetch_buckets(handle);
+  if (w->identified % WALK_PREFETCH_FRAMES == 0) walk_prefetch_buckets(handle);
   WALK_KEEP_LOOP
   for (unsigned i = 0; i < WALK_IDENTIFY_FRAMES && w->identified < w->sample.count; i++) walk_identify(handle, w);
   return w->identified < w->sample.count;
