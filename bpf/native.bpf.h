@@ -53,8 +53,10 @@ WALK_INLINE int unwind_process(uint64_t handle, struct unwinder* u, struct walke
   u->jit_has_fp = w->vm.zjit_entry ? walk_word(0, w->vm.zjit_entry) : 0;
 #endif
   const int outcome = native_unwind(handle);
-  if ((outcome == NATIVE_UNMAPPED || outcome == NATIVE_REPLACED) && code_pages != process->code_pages) {
-    process->code_pages = code_pages;
+  // Once for each reading of the mappings too, since a library may take the place of one of its own size.
+  const uint64_t asked = code_pages + u->space.read_ns;
+  if ((outcome == NATIVE_UNMAPPED || outcome == NATIVE_REPLACED) && asked != process->code_pages) {
+    process->code_pages = asked;
     w->news |= WALK_YOUNG_NEWS;
   }
   return outcome;

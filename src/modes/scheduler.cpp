@@ -94,8 +94,7 @@ void SchedulerSource::on_sample(const probe::RawSample& sample, targets::Target&
                      .waiters = header.detail >> WALK_WAITERS_SHIFT};
     // It may be stuck there, in the first request that rbpf sees.
     if (thread.walked.entry.lacks_context) {
-      strays_.insert({target.id(), header.tid});
-      strays_due_ns_ = 0;
+      strays_.emplace(0, Key{target.id(), header.tid});
     }
   }
   note_queue(sample, target);
@@ -137,8 +136,7 @@ void SchedulerSource::on_absence(const walk_absence& absence) {
   if (!thread) return;
   if (absence.type == WALK_THREAD_RESUMED) return account(*thread, absence, absence.end_ns);
   thread->unwalked_ns = absence.left_ns;
-  strays_.insert({absence.process, absence.tid});
-  strays_due_ns_ = std::min(strays_due_ns_, (absence.left_ns / tick_ + 1) * tick_ - tick_ / WALK_TICK_WINDOW_SHARE);
+  strays_.emplace(next_window(absence.left_ns), Key{absence.process, absence.tid});
 }
 
 void SchedulerSource::account(Thread& thread, const walk_absence& absence, uint64_t until) {
@@ -171,10 +169,7 @@ void SchedulerSource::plan_survey(uint64_t process) {
 Clock::time_point SchedulerSource::tend() {
   if (stopped_ns_ != never) return Clock::time_point::max();
   const uint64_t now = now_ns();
-  if (strays_due_ns_ <= now) {
-    while (!strays_.empty()) read_stray(strays_.extract(strays_.begin()).value());
-    strays_due_ns_ = never;
-  }
+  while (!strays_.empty() && strays_.begin()->first <= now) read_stray(strays_.extract(strays_.begin()).value().second);
   while (!agenda_.empty() && agenda_.begin()->first <= now) {
     const uint64_t process = agenda_.extract(agenda_.begin()).value().second;
     targets::Target* target = context_.registry.find_live(process);
@@ -183,7 +178,8 @@ Clock::time_point SchedulerSource::tend() {
     survey(*target, !surveys_[process].has_sleepers);
   }
   if (threads_.size() + surveys_.size() > crowd_) forget_the_gone();
-  const uint64_t next = std::min(strays_due_ns_, agenda_.empty() ? never : agenda_.begin()->first);
+  const uint64_t next =
+      std::min(strays_.empty() ? never : strays_.begin()->first, agenda_.empty() ? never : agenda_.begin()->first);
   return next == never ? Clock::time_point::max() : time_at(next);
 }
 
@@ -263,6 +259,12 @@ void SchedulerSource::read_stray(Key task) {
     return ruby::read_thread(vm, memory, thread);
   });
   if (seen) read_sleeper(*target, *seen, *absence);
+  // It may have begun a long sleep, of which the kernel will say no more.
+  Thread* thread = thread_on(task.first, task.second);
+  const uint64_t now = now_ns();
+  if (thread && !thread->sighting_in(absence->left_ns, never) && now - absence->left_ns < 100 * tick_) {
+    strays_.emplace(next_window(now + tick_ / 2), task);
+  }
 }
 
 void SchedulerSource::read_sleeper(targets::Target& target, const ruby::Thread& seen, const walk_absence& absence) {

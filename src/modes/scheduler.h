@@ -89,6 +89,11 @@ class SchedulerSource : public Source {
     bool has_sleepers = false;  ///< those that were asleep at first have been read
   };
 
+  /// When the kernel begins to walk every thread that leaves, before the tick that follows a time.
+  uint64_t next_window(uint64_t time_ns) const {
+    return (time_ns / tick_ + 1) * tick_ - tick_ / WALK_TICK_WINDOW_SHARE;
+  }
+
   Thread& thread_at(uint64_t process, uint64_t address, uint32_t tid);
   Thread* thread_on(uint64_t process, uint32_t tid);
   void note_queue(const probe::RawSample& sample, const targets::Target& target);
@@ -108,8 +113,7 @@ class SchedulerSource : public Source {
   absl::flat_hash_map<Key, uint64_t> addresses_;  ///< by tid
   absl::flat_hash_map<uint64_t, Survey> surveys_;
   std::set<std::pair<uint64_t, uint64_t>> agenda_;  ///< of surveys: a time and a process
-  std::set<Key> strays_;                            ///< tids to read just before the next tick
-  uint64_t strays_due_ns_ = never;
+  std::set<std::pair<uint64_t, Key>> strays_;       ///< tids to read, and when
   std::shared_ptr<ruby::HostWalk> walk_;
   uint64_t started_ns_ = 0, stopped_ns_ = never;
   size_t crowd_ = 256;  ///< the number of threads at which to look for those that have gone

@@ -43,7 +43,7 @@ class NamesTest < RecordingTest
       KEPT = Array.new(100_000) { |i| [i] }
       def litter; 150_000.times { [1, 2, 3].dup }; end
       def collect; GC.start; end
-      def compact; GC.compact; end
+      def compact; spin 0.02; GC.compact; end # A method cannot be read while objects move, so it is seen before.
       def compute; spin 0.02; end
       4.times { litter; collect; compute; compact if GC.respond_to?(:compact) }
     RUBY

@@ -31,7 +31,9 @@ class NativeTest < NativeRecordingTest
   end
 
   on [*Rubies::PLAIN - [Rubies::PLAIN[-2]], *Rubies::JITS - [Rubies::JITS[-3]], *Rubies::BUILT], "C and Ruby calling each other" do |ruby|
-    command = [*ruby.command, "--disable-gems", "-r", build_extension, workload("native_cases.rb"), 0.02]
+    # New code costs some samples however long the run, and a JIT makes more of it.
+    length = ruby.options.any?(/jit/) ? 0.1 : 0.04
+    command = [*ruby.command, "--disable-gems", "-r", build_extension, workload("native_cases.rb"), length]
     profile, stats = *record_native(*command)
     # A JIT's memory is unknown until its first code has been met.
     profile.samples.reject! { _1.include?("(unknown native code)") } if ruby.options.any?(/jit/)

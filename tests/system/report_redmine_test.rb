@@ -17,8 +17,9 @@ class ReportRedmineTest < ReportingTest
     end
     assert_operator summary.lines.size, :<=, 24
     assert_operator summary.lines.map { _1.chomp.size }.max, :<=, 120
-    assert_includes cells(summary).drop_while { _1.first != "share" }[1, 2].map { _1.drop(2) },
-                    ["app/models/journal.rb:139", "Journal#project", "ORM"]
+    endpoints, lines = cells(summary).slice_before { _1.first == "share" }.drop(1)
+    assert_match %r{\AActivitiesController#index app/models/journal\.rb:139 }, endpoints[1].drop(2).join(" ")
+    assert_includes lines[1, 2].map { _1.drop(2) }, ["app/models/journal.rb:139", "Journal#project", "ORM"]
     assert_match(/^By category: ORM /, summary)
     ["views", "GC", "database driver", "application", "other gems"].each { assert_match(/ #{_1} [\d.]+%/, summary) }
 
