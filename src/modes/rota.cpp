@@ -149,7 +149,9 @@ void Rota::plan(const Member& member, Post& post) const {
   post.end = post.start + duration_of(length);
   // Uneven pauses keep out of step with periodic work. The golden ratio spreads them evenly.
   const double unevenness = 0.5 + std::fmod(static_cast<double>(turn_count_) * 0.6180339887, 1.0);
-  post.pause = duration_of(length * (1 / duty - 1) * unevenness);
+  // A pool that seemed idle must not go unwatched for long, since only a turn can show that it no longer is.
+  const double longest_pause = 2 * static_cast<double>(members_.size()) / rate_;
+  post.pause = duration_of(std::min(length * (1 / duty - 1), longest_pause) * unevenness);
   post.turn->scale = std::max(1.0, seconds(post.end - member.last_turn_end) / length);
 }
 
