@@ -70,8 +70,14 @@ class KernelTest < SystemTest
     stacks = samples.map { |sample| sample.frames.reverse.map { "#{_1.name}@#{_1.kind}" }.join(";") }
     refute_empty stacks.grep(/Object#pack@[^;]*;Array#each@[^;]*;rb_ary_each@[^;]*;block in .*;Zlib.deflate@.*;deflate@[^;]*libz/)
     refute_empty stacks.grep(/Object#fill@.*libc.*;vfs_read@\[kernel\]/)
-    refute_empty stacks.grep(/Process.clock_gettime@[^(]*@\[vdso\]/)
+    in_vdso, stacks = stacks.partition { _1.include?("@[vdso]") }
+    refute_empty in_vdso.grep(vdso_has_unwind_data? ? /Process.clock_gettime@[^(]*@\[vdso\]/ : /Object#tell@.*Process.clock_gettime@/)
     assert_operator stacks.grep(/unknown native code/).size, :<, 0.02 * stacks.size, stacks.grep(/unknown native code/).tally
+  end
+
+  def vdso_has_unwind_data?
+    first, last = File.read("/proc/self/maps")[/^(\S+).*\[vdso\]/, 1].split("-").map(&:hex)
+    File.binread("/proc/self/mem", last - first, first).include?(".eh_frame")
   end
 
   def events(mode, program)
@@ -111,7 +117,9 @@ class KernelTest < SystemTest
     end
     assert_equal [["Object#hog", true, false], ["Kernel#sleep", false, false]],
                  threads.map { [_1["frames"][0]["name"], _1["holds_gvl"], _1["approximate"]] }
-    assert_equal Dir.children("/proc/#{pid}/task").sort, threads.map { _1["tid"].to_s }.sort
+    # Ruby 3.3 has a native thread of its own too.
+    assert_equal threads.map { _1["tid"].to_s }, threads.map { _1["tid"].to_s } & Dir.children("/proc/#{pid}/task")
+    assert_equal pid, threads[0]["tid"]
   end
 
   def test_debians_perf_event_paranoid_needs_sys_admin
