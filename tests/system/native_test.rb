@@ -42,7 +42,6 @@ class NativeTest < NativeRecordingTest
     assert_operator percent_of("Object#only_ruby", profile) { _1.size == 1 }, :>, 80
     collecting = percent_of("(garbage collection)", profile) { |frames| frames.count { _1.kind.include?("ruby") } > 1 }
     assert_operator collecting, :>, 50
-    # What is first seen just before the exit cannot be read.
     assert_operator profile.unresolved_percent, :<, 0.1
     # musl has no unwind data.
     next if ruby.name == "musl"

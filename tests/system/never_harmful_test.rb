@@ -49,7 +49,7 @@ class NeverHarmfulTest < RecordingTest
   end
 
   def test_a_rate_past_the_limit_is_lowered
-    recording = record("--", SYSTEM_RUBY, *code("spin 0.5; puts thread_time"), rate: 500_000)
+    recording = record("--", SYSTEM_RUBY, *code("spin 2; puts thread_time"), rate: 500_000)
     assert_match(/500000 Hz would eat the target's CPU; sampling at \d+ Hz/, recording.err)
     assert_in_epsilon recording.out.to_f, recording.profile.total / 1e9, 0.05
   end

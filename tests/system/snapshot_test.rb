@@ -12,7 +12,7 @@ class SnapshotTest < RecordingTest
   end
 
   MN = Rubies::PLAIN.values_at(4, 7).map { Interpreter.new("#{_1.name} M:N", _1.version, _1.path, []) }
-  LEAVES = [[], %w[Left#outer], %w[Left#inner Left#outer], %w[Kernel#rand Left#inner Left#outer],
+  LEAVES = [[], %w[Thread::Queue#push], %w[Left#outer], %w[Left#inner Left#outer], %w[Kernel#rand Left#inner Left#outer],
             %w[Right#first], %w[Right#second Right#first], %w[Kernel#rand Right#second Right#first]].freeze
   NOBODY = %w[setpriv --reuid=65534 --regid=65534 --clear-groups].freeze
 

@@ -24,4 +24,6 @@ end
 puts
 $stdout.flush
 $stdin.gets
-%i[direct called_back relayed in_fiber in_handler in_vdso aligned in_thread only_ruby nested collect].each { |name| repeat(name) }
+# Young code cannot be read during a sweep, nor any after the exit, so collecting does not come last.
+%i[collect direct called_back relayed in_fiber in_handler in_vdso aligned in_thread only_ruby nested].each { |name| repeat(name) }
+sleep 0.05
